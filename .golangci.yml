@@ -1,0 +1,88 @@
+version: "2"
+
+run:
+  timeout: 30m
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - funlen
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - godox
+    - intrange
+    - loggercheck
+    - makezero
+    - misspell
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - nosprintfhostport
+    - reassign
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    depguard:
+      rules:
+        shipped-code:
+          files: ["!$test", "!**/tests/**"]
+          deny:
+            - pkg: github.com/mooring-nlb/mooring/tests
+              desc: simulators and the lab are never linked into a shipped binary
+        cloud-neutral-core:
+          files: ["**/pkg/nlb/**", "**/pkg/healthcheck/**", "**/pkg/controller/**"]
+          deny:
+            - pkg: github.com/aws/
+              desc: the core knows no cloud
+            - pkg: github.com/ionos-cloud/
+              desc: the core knows no cloud
+    exhaustive:
+      default-signifies-exhaustive: true
+      # Only our own enums: Kubernetes and the SDKs add members that do not concern us.
+      ignore-enum-types: '^(k8s\.io|github\.com/aws|reflect|go/)'
+    funlen:
+      lines: 100
+      statements: 60
+    gocognit:
+      min-complexity: 35
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{ allowTypesBefore: "*testing.T,testing.TB" }]
+        - name: early-return
+        - name: error-return
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: file-length-limit
+          arguments: [{ max: 500 }]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: var-declaration
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: _test\.go$ # tables of cases are long
+        linters: [funlen]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

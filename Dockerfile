@@ -1,0 +1,21 @@
+ARG GO_IMAGE=golang:1.26
+ARG BASE_IMAGE=gcr.io/distroless/static-debian12:nonroot
+
+FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+COPY cmd cmd
+COPY internal internal
+COPY pkg pkg
+ARG TARGETARCH
+ARG VERSION=v0.0.0-dev
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -buildvcs=false \
+    -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$VERSION" \
+    -o /out/ ./cmd/cloud-controller-manager ./cmd/mooring
+
+FROM $BASE_IMAGE
+COPY --from=build /out/ /usr/local/bin/
+COPY LICENSE /
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/cloud-controller-manager"]

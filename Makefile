@@ -1,0 +1,95 @@
+# `make help` lists the targets.
+
+# The nearest tag; before the first one, the chart's version and the commit.
+VERSION  ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || \
+	echo v$$(sed -n 's/^version: //p' charts/mooring/Chart.yaml)-dev$$(git log -1 --format=.g%h 2>/dev/null))
+COMMIT   ?= $(shell git rev-parse HEAD 2>/dev/null)
+PREFIX   ?= $(HOME)/.local
+PROVIDER ?= aws
+ARCHES   ?= amd64 arm64
+PACKAGES ?= ./...
+
+# Every target compiles with the same settings, so the EC2 SDK is compiled once.
+export CGO_ENABLED := 0
+export MOORING_BIN_DIR := $(CURDIR)/bin
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooring
+export PATH := $(CACHE)/bin:$(PATH):$(CACHE)/conda/bin
+
+STAMP := k8s.io/component-base/version
+BUILD  = go build -buildvcs=false -ldflags '-s -w -X $(STAMP).gitVersion=$(VERSION) -X $(STAMP).gitCommit=$(COMMIT)'
+FETCH := tests/tools/fetch
+CLUSTER_TOOLS := etcd kube-apiserver kubectl
+LAB_TOOLS     := kube-proxy ip nft conntrack unshare
+HAPROXY_TOOLS := haproxy keepalived
+
+.PHONY: build tools test test-race lint generate check-generated demo bench install dist clean help
+
+build: ## Build the three commands into bin/
+	@echo "==> Building Mooring; the first time takes about five minutes"
+	@$(BUILD) -o bin/ ./cmd/...
+
+tools: ## Fetch or build the programs that the tests need
+	@$(FETCH) $(CLUSTER_TOOLS) $(LAB_TOOLS) $(HAPROXY_TOOLS) helm promtool
+	@$(FETCH) moto_server || [ "$$CI" != true ]
+
+# moto is a Python program. Outside CI, a machine that cannot get it runs the rest.
+test: tools build ## Run the unit and end-to-end tests [PACKAGES=./pkg/... TESTFLAGS='-run X']
+	@command -v moto_server >/dev/null || { echo "==> No moto_server: leaving out TestMoto"; skip=-skip=TestMoto; }; \
+	go test -vet=off -count=1 -timeout=40m $$skip $(TESTFLAGS) $(PACKAGES)
+
+test-race: tools build ## Run the end-to-end tests against a controller built with the race detector
+	CGO_ENABLED=1 $(BUILD) -race -o bin/race/ ./cmd/cloud-controller-manager
+	MOORING_E2E_CONTROLLER=$(CURDIR)/bin/race/cloud-controller-manager \
+	go test -vet=off -count=1 -timeout=40m $(TESTFLAGS) ./tests/e2e
+
+lint: ## Run go vet and golangci-lint
+	@$(FETCH) golangci-lint
+	go vet $(PACKAGES)
+	golangci-lint run $(PACKAGES)
+
+generate: ## Regenerate the annotation reference and the manifests in deploy/
+	@$(FETCH) helm
+	go generate ./...
+	deploy/render
+
+check-generated: ## Fail if `make generate` changes anything
+	@state() { git ls-files -z --cached --others --exclude-standard | xargs -0 cksum; }; \
+	before=$$(state); $(MAKE) --no-print-directory generate || exit; \
+	stale=$$(state | grep -vxF -e "$$before" | cut -d' ' -f3-); \
+	[ -z "$$stale" ] || { echo "Stale, now regenerated:" $$stale; exit 1; }
+
+demo: build ## Run Mooring against a local cluster [PROVIDER=aws|ionos|haproxy]
+	@$(FETCH) $(CLUSTER_TOOLS)
+	@$(FETCH) $(LAB_TOOLS) $(if $(filter haproxy,$(PROVIDER)),$(HAPROXY_TOOLS)) || echo "==> The demo will run without traffic"
+	@$(BUILD) -o bin/demo ./tests/demo
+	@exec bin/demo --provider=$(PROVIDER) $(DEMOFLAGS)
+
+bench: build ## Run the benchmark [BENCHFLAGS=...]
+	@$(FETCH) $(CLUSTER_TOOLS)
+	go run ./tests/bench $(BENCHFLAGS)
+
+install: build ## Install the commands and the kubectl plugin [PREFIX=~/.local]
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install bin/cloud-controller-manager bin/mooring bin/mooring-agent "$(DESTDIR)$(PREFIX)/bin"
+	ln -sf mooring "$(DESTDIR)$(PREFIX)/bin/kubectl-mooring"
+
+dist: ## Put release archives, the chart and checksums in dist/ [ARCHES='amd64 arm64']
+	@$(FETCH) helm
+	rm -rf dist
+	set -e; for arch in $(ARCHES); do \
+		name=mooring-$(VERSION)-linux-$$arch; \
+		GOOS=linux GOARCH=$$arch $(BUILD) -o dist/$$name/ ./cmd/...; \
+		ln -s mooring dist/$$name/kubectl-mooring; \
+		cp -r LICENSE deploy dist/$$name; \
+		rm dist/$$name/deploy/render; \
+		tar -C dist --owner=0 --group=0 -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	helm package charts/mooring --destination dist --version $(VERSION:v%=%) --app-version $(VERSION)
+	cd dist && sha256sum * > SHA256SUMS
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
