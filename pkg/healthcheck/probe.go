@@ -1,0 +1,128 @@
+// Package healthcheck knows which probe a traffic policy needs, and what the
+// health of targets means, given the endpoints.
+package healthcheck
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// KubeProxyPort is where kube-proxy reports the health of a whole node.
+const KubeProxyPort = 10256
+
+// Prober describes how a back end checks its targets.
+type Prober struct {
+	// SendsProxyHeader is set if PROXY protocol also precedes health checks.
+	SendsProxyHeader bool
+	// Cluster, where set, overrides the check of node targets under the Cluster policy.
+	Cluster nlb.Probe
+}
+
+var (
+	// Under Local the check is what steers traffic, so it is as quick as clouds allow.
+	quick = nlb.Probe{Interval: 5 * time.Second, HealthyThreshold: 2, UnhealthyThreshold: 2}
+	// These are cloud-provider-aws's figures for the Cluster policy.
+	steady = nlb.Probe{Interval: 30 * time.Second, HealthyThreshold: 3, UnhealthyThreshold: 3}
+	// Pods come and go more often than nodes.
+	pods = nlb.Probe{Interval: 10 * time.Second, HealthyThreshold: 2, UnhealthyThreshold: 2}
+)
+
+// Probe returns a port's complete check: what the Service states, and for the
+// rest what its policy needs.
+func (p Prober) Probe(spec *nlb.Spec, port nlb.Port) nlb.Probe {
+	probe, timing := port.Check, steady
+	garbled := p.SendsProxyHeader && port.ProxyProtocol
+	switch {
+	case spec.Targets == nlb.Pods:
+		timing = pods
+	case spec.Local:
+		timing = quick
+		// kube-proxy accepts a TCP connection on its check port on every node,
+		// so without HTTP only the traffic port tells the nodes apart.
+		if !garbled && probe.Protocol != nlb.TCP {
+			probe = overlay(probe, nlb.Probe{Protocol: nlb.HTTP, Port: spec.HealthCheckNodePort, Path: "/healthz"})
+		}
+	case garbled:
+	case p.Cluster.Protocol != "":
+		probe = overlay(p.Cluster, probe)
+	case port.Protocol == nlb.UDP && probe.Protocol == "" && probe.Port == 0:
+		// Nothing answers TCP on a UDP node port.
+		probe = overlay(probe, nlb.Probe{Protocol: nlb.HTTP, Port: KubeProxyPort, Path: "/healthz"})
+	}
+	if garbled && port.Protocol == nlb.UDP && spec.Targets != nlb.Pods {
+		probe.Port = cmp.Or(probe.Port, KubeProxyPort)
+	}
+	return complete(overlay(probe, timing))
+}
+
+// overlay fills the unset fields of a probe from another.
+func overlay(probe, defaults nlb.Probe) nlb.Probe {
+	return nlb.Probe{
+		Protocol:           cmp.Or(probe.Protocol, defaults.Protocol),
+		Port:               cmp.Or(probe.Port, defaults.Port),
+		Path:               cmp.Or(probe.Path, defaults.Path),
+		SuccessCodes:       cmp.Or(probe.SuccessCodes, defaults.SuccessCodes),
+		Interval:           cmp.Or(probe.Interval, defaults.Interval),
+		Timeout:            cmp.Or(probe.Timeout, defaults.Timeout),
+		HealthyThreshold:   cmp.Or(probe.HealthyThreshold, defaults.HealthyThreshold),
+		UnhealthyThreshold: cmp.Or(probe.UnhealthyThreshold, defaults.UnhealthyThreshold),
+	}
+}
+
+func complete(probe nlb.Probe) nlb.Probe {
+	probe = overlay(probe, nlb.Probe{Protocol: nlb.TCP, Port: nlb.TrafficPort, Path: "/", SuccessCodes: "200-399"})
+	if probe.Protocol == nlb.TCP {
+		probe.Path, probe.SuccessCodes = "", ""
+	}
+	timeout := 10 * time.Second
+	if probe.Protocol == nlb.HTTP {
+		timeout = 6 * time.Second
+	}
+	probe.Timeout = cmp.Or(probe.Timeout, min(timeout, probe.Interval))
+	return probe
+}
+
+// Check finds the health checks of a Spec that cannot work, or work less well
+// than their owner would think.
+func (p Prober) Check(spec *nlb.Spec) nlb.Problems {
+	var problems nlb.Problems
+	for _, port := range spec.Ports {
+		probe := p.Probe(spec, port)
+		if probe.Timeout > probe.Interval {
+			problems.Add(nlb.Refusal, nlb.ReasonConflict, spec.Origins[nlb.SettingCheckTiming],
+				fmt.Sprintf("the health check's timeout of %s is longer than its interval of %s", probe.Timeout, probe.Interval),
+				"shorten the timeout or lengthen the interval")
+		}
+		if probe.Protocol == nlb.TCP && (port.Check.Path != "" || port.Check.SuccessCodes != "") {
+			problems.Add(nlb.Fault, nlb.ReasonConflict, spec.Origins[nlb.SettingCheck],
+				"the health check is TCP, which has no path or success codes", "set its protocol to http, or remove them")
+		}
+		if spec.Targets != nlb.Pods {
+			p.checkNodeProbe(spec, port, probe, &problems)
+		}
+	}
+	return problems
+}
+
+func (p Prober) checkNodeProbe(spec *nlb.Spec, port nlb.Port, probe nlb.Probe, problems *nlb.Problems) {
+	origin := spec.Origins[nlb.SettingCheck]
+	garbled := p.SendsProxyHeader && port.ProxyProtocol
+	asksKubeProxy := probe.Port == KubeProxyPort || spec.Local && probe.Port == spec.HealthCheckNodePort
+	switch {
+	case garbled && asksKubeProxy && probe.Protocol != nlb.TCP:
+		problems.Add(nlb.Refusal, nlb.ReasonConflict, origin,
+			fmt.Sprintf("the check %s would fail on every node, as kube-proxy cannot parse the PROXY header that precedes it", probe),
+			"remove the health check's protocol and port, or turn PROXY protocol off")
+	case spec.Local && asksKubeProxy && (probe.Protocol == nlb.TCP || probe.Port == KubeProxyPort):
+		problems.Add(nlb.Fault, nlb.ReasonConflict, origin,
+			fmt.Sprintf("the check %s passes on nodes without a pod, which drop traffic under Local", probe),
+			"remove the health check annotations, and for UDP turn PROXY protocol off")
+	case garbled && spec.Local:
+		problems.Add(nlb.Note, nlb.ReasonWeakerDraining, spec.Origins[nlb.SettingProxyProtocol],
+			"kube-proxy cannot parse the PROXY header, so nodes are checked on the traffic port and fail only once their last pod has stopped",
+			"use pod targets for rollouts that drop nothing")
+	}
+}

@@ -1,0 +1,144 @@
+package nlb
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Backend provides balancers. It is called concurrently, but for one Service
+// only one call or plan is under way at a time.
+type Backend interface {
+	// Plan reads what exists and returns the steps that lead to what is
+	// requested. It writes nothing. What is wrong with the request belongs in
+	// [Plan.Problems]; an error means that the back end could not find out.
+	//
+	// Once steps have run, the next call must see their effect, even if the
+	// cloud does not show it yet. After a step fails, it must read afresh.
+	Plan(ctx context.Context, req *Request) (*Plan, error)
+
+	// Holdings lists everything that this cluster owns or has retained.
+	Holdings(ctx context.Context) ([]Holding, error)
+}
+
+// Capabilities declares what a back end can do. The core refuses the rest.
+// It needs neither configuration nor credentials.
+type Capabilities struct {
+	// Name is the back end as messages call it, such as "AWS".
+	Name     string
+	Settings []Setting
+	// KeepsDestination is set if packets reach the nodes still addressed to the
+	// balancer. Addresses are then published with ipMode VIP, and otherwise Proxy.
+	KeepsDestination bool
+	// Check, if set, finds what else is wrong with a Spec, without any I/O.
+	Check func(*Spec) Problems
+}
+
+// Supports reports whether the back end honours a setting.
+func (c Capabilities) Supports(setting Setting) bool { return slices.Contains(c.Settings, setting) }
+
+// Owner identifies a Service. The UID is empty for a manifest not yet applied,
+// and for resources of another controller that did not record it.
+type Owner struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid,omitempty"`
+}
+
+func (o Owner) String() string { return o.Namespace + "/" + o.Name }
+
+// Freshness says how much a plan may rely on what the back end remembers.
+type Freshness int
+
+const (
+	// Cached reads only what is not known yet.
+	Cached Freshness = iota
+	// FreshHealth also reads the health of the targets again.
+	FreshHealth
+	// FreshAll reads everything again, to find drift.
+	FreshAll
+)
+
+// Request is all that a back end is told about one Service. It must not be
+// modified, as its slices are shared between Services.
+type Request struct {
+	Owner Owner
+	// Spec is nil if the Service should have no balancer.
+	Spec *Spec
+	// Problems were found in reading the Spec. See [Problems.Blocks].
+	Problems Problems
+	// Retain, with a nil Spec, leaves the balancer for another Service to adopt.
+	Retain   bool
+	Approval Approval
+
+	// Nodes are those that may be targets at all, sorted by name.
+	Nodes     []Node
+	Endpoints []Endpoint
+
+	// PublishedHostname and PublishedAddresses are in the Service's status now.
+	PublishedHostname  string
+	PublishedAddresses []netip.Addr
+
+	Freshness Freshness
+	// IsLive reports whether a Service of this cluster still exists. If it is
+	// nil, every Service must be assumed to.
+	IsLive func(Owner) bool
+}
+
+// Holding is what the cloud holds for one Service, or, with a zero Owner, for
+// the cluster as a whole. A request with that Owner and no Spec removes it;
+// the cluster's own resources go only once nothing uses them.
+type Holding struct {
+	Owner     Owner      `json:"owner"`
+	Retained  bool       `json:"retained,omitempty"`
+	Resources []Resource `json:"resources"`
+}
+
+// Resource is one object in the cloud.
+type Resource struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}
+
+// Paced is a [Backend] whose API allowance limits how often it may be audited.
+type Paced interface {
+	// BackgroundRate is the number of calls a second that audits and health
+	// polls may use together.
+	BackgroundRate() float64
+	// Cost estimates the calls of one plan for a balancer with so many ports.
+	Cost(freshness Freshness, ports int) float64
+}
+
+// Notifier is a [Backend] that learns of changes without being asked.
+type Notifier interface {
+	// Notify calls changed whenever a Service's state may have changed, until
+	// the context ends. It does not block.
+	Notify(ctx context.Context, changed func(Owner))
+}
+
+// Examiner is a [Backend] that can check its set-up before a first install.
+type Examiner interface {
+	Examine(ctx context.Context, nodes []Node) []Finding
+}
+
+// Finding is the result of one check of an [Examiner].
+type Finding struct {
+	Subject string `json:"subject"`
+	// Detail says what was found if all is well. Otherwise Problem is set.
+	Detail  string   `json:"detail,omitempty"`
+	Problem *Problem `json:"problem,omitempty"`
+}
+
+type backgroundKey struct{}
+
+// Background marks work that nobody is waiting for, such as an audit. A back
+// end lets other calls go first.
+func Background(ctx context.Context) context.Context {
+	return context.WithValue(ctx, backgroundKey{}, true)
+}
+
+// IsBackground reports whether the context came from [Background].
+func IsBackground(ctx context.Context) bool { return ctx.Value(backgroundKey{}) != nil }

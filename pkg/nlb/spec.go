@@ -1,0 +1,229 @@
+package nlb
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Spec is the balancer that a Service asks for. Zero values ask for the back
+// end's default. A Spec that comes with refusals holds what could be read.
+type Spec struct {
+	Name   string
+	Scheme Scheme
+
+	// Subnets are IDs or names in the written order. If there are none, the
+	// back end chooses. Subnets named only in Addresses are included.
+	Subnets []string
+	// Addresses are in the written order.
+	Addresses []Address
+	// AddressTags selects reserved public addresses. An empty value matches any.
+	AddressTags map[string]string
+
+	// IPv6 says whether the balancer also listens on IPv6.
+	IPv6 Need
+	// IPv6Targets is set if the Service's primary family is IPv6.
+	IPv6Targets bool
+	SourceNAT   SourceNAT
+
+	// Ports are sorted by number, with TCP and UDP on one number merged.
+	Ports []Port
+
+	// Local is set for externalTrafficPolicy: Local.
+	Local               bool
+	HealthCheckNodePort int32
+	Targets             TargetMode
+	// NodeLabels selects nodes. An empty value means that the label exists.
+	NodeLabels map[string]string
+	// Affinity is set for sessionAffinity: ClientIP.
+	Affinity  bool
+	CrossZone bool
+
+	Firewall Firewall
+	// Attributes are the back end's own, access logs included.
+	Attributes map[string]string
+	Tags       map[string]string
+
+	PublishAddresses bool
+	// ExternalName names the Service that is kept as a CNAME of the balancer.
+	ExternalName string
+	// Adopt names a retained balancer to take instead of creating one.
+	Adopt string
+	// MayTakeFrom lists the other namespaces whose leftovers the operator lets
+	// this Service take: "namespace", "cluster/namespace", "cluster/*" or "*".
+	MayTakeFrom []string `json:"-"`
+
+	// Origins has an entry for each setting that was stated, by the Service or
+	// by its class.
+	Origins map[Setting]Origin `json:"-"`
+	// IgnoredByLegacy holds the Service's annotations that Mooring honours but
+	// cloud-provider-aws ignores on an NLB. Mooring's own keys are not in it.
+	IgnoredByLegacy map[string]string `json:"-"`
+
+	reparse func(withoutKeys []string) *Spec
+}
+
+// Without returns the Spec that the Service would have without some annotations.
+func (s *Spec) Without(keys []string) *Spec {
+	if s.reparse == nil || len(keys) == 0 {
+		return s
+	}
+	return s.reparse(keys)
+}
+
+// Stated reports whether the Service or its class says anything about a setting.
+func (s *Spec) Stated(setting Setting) bool {
+	_, ok := s.Origins[setting]
+	return ok
+}
+
+// Scheme says who can reach a balancer.
+type Scheme string
+
+// The schemes.
+const (
+	Internal       Scheme = "internal"
+	InternetFacing Scheme = "internet-facing"
+)
+
+// Need says how much a Service depends on something that may be unavailable.
+type Need int
+
+// The degrees of need.
+const (
+	Unwanted Need = iota
+	Preferred
+	Required
+)
+
+// Address is one static address: an IP, or the ID of a reserved one.
+type Address struct {
+	IP netip.Addr
+	ID string
+	// Subnet is set if the Service pairs the address with a subnet explicitly.
+	Subnet string
+	Origin Origin `json:"-"`
+}
+
+func (a Address) String() string {
+	if a.IP.IsValid() {
+		return a.IP.String()
+	}
+	return a.ID
+}
+
+// SourceNAT configures the prefixes that UDP over IPv6 is translated to.
+type SourceNAT struct {
+	Enabled bool
+	// Prefixes pair with subnets by position. A zero prefix is auto-assigned.
+	Prefixes []netip.Prefix
+}
+
+// Firewall says which clients may connect.
+type Firewall struct {
+	// SourceRanges are masked and sorted. With no ranges and no prefix lists,
+	// everyone may connect.
+	SourceRanges []netip.Prefix
+	PrefixLists  []string
+	// Groups, by ID or name, replace the group that the back end would manage.
+	Groups []string
+	// NoGroup asks for a balancer without any security group.
+	NoGroup bool
+	// ManageNodeRules and FilterPrivateLink are nil unless stated.
+	ManageNodeRules   *bool
+	FilterPrivateLink *bool
+}
+
+// TargetMode says what a balancer sends traffic to.
+type TargetMode string
+
+// The target modes. The empty mode is AllNodes.
+const (
+	AllNodes TargetMode = "all-nodes"
+	// EndpointNodes is the same as AllNodes unless the policy is Local.
+	EndpointNodes TargetMode = "endpoint-nodes"
+	Pods          TargetMode = "pods"
+)
+
+// Protocol is what a listener or a probe speaks.
+type Protocol string
+
+// The protocols. HTTP and HTTPS are for probes only.
+const (
+	TCP    Protocol = "TCP"
+	UDP    Protocol = "UDP"
+	TCPUDP Protocol = "TCP_UDP"
+	TLS    Protocol = "TLS"
+	HTTP   Protocol = "HTTP"
+	HTTPS  Protocol = "HTTPS"
+)
+
+// CarriesTCP reports whether the protocol accepts TCP connections.
+func (p Protocol) CarriesTCP() bool { return p != UDP }
+
+// CarriesUDP reports whether the protocol accepts UDP datagrams.
+func (p Protocol) CarriesUDP() bool { return p == UDP || p == TCPUDP }
+
+// Port is one listener and the way to its targets.
+type Port struct {
+	Number   int32
+	Protocol Protocol
+	// Name is the Service port's name, which keys [Endpoint.Ports].
+	Name string
+	// NodePort is 0 with pod targets, or in a manifest not yet applied.
+	NodePort int32
+	// TargetPort is the pods' port, or 0 if the Service gives it by name.
+	TargetPort int32
+
+	// TLS is set if Protocol is TLS.
+	TLS *TLSSettings
+	// ProxyProtocol asks for version 2 headers, whichever key turned it on.
+	ProxyProtocol bool
+	IdleTimeout   time.Duration
+	// Check holds only the fields that were stated. Package healthcheck fills
+	// in the rest.
+	Check Probe
+
+	// ListenerAttributes and GroupAttributes are the back end's own.
+	ListenerAttributes map[string]string
+	GroupAttributes    map[string]string
+}
+
+func (p Port) String() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol) }
+
+// TLSSettings configures a listener that ends TLS.
+type TLSSettings struct {
+	// Certificates has the default certificate first.
+	Certificates []string
+	Policy       string
+	ALPN         string
+	// ToTargets encrypts again on the way to the targets.
+	ToTargets bool
+}
+
+// TrafficPort, as a probe's port, is the port that a target gets traffic on.
+const TrafficPort int32 = -1
+
+// Probe is a health check.
+type Probe struct {
+	Protocol           Protocol      `json:"protocol"`
+	Port               int32         `json:"port"`
+	Path               string        `json:"path,omitempty"`
+	SuccessCodes       string        `json:"successCodes,omitempty"`
+	Interval           time.Duration `json:"interval"`
+	Timeout            time.Duration `json:"timeout"`
+	HealthyThreshold   int32         `json:"healthyThreshold"`
+	UnhealthyThreshold int32         `json:"unhealthyThreshold"`
+}
+
+// DetectionTime is how long a target that stops answering still passes as healthy.
+func (p Probe) DetectionTime() time.Duration {
+	return p.Interval * time.Duration(p.UnhealthyThreshold)
+}
+
+func (p Probe) String() string {
+	if p.Port == TrafficPort {
+		return fmt.Sprintf("%s traffic-port%s", p.Protocol, p.Path)
+	}
+	return fmt.Sprintf("%s :%d%s", p.Protocol, p.Port, p.Path)
+}

@@ -1,0 +1,91 @@
+package nlb
+
+import (
+	"net/netip"
+	"time"
+)
+
+// State is a balancer as a back end sees it.
+type State struct {
+	Phase Phase  `json:"phase"`
+	ID    string `json:"id,omitempty"`
+	// Hostname is empty on back ends that give only addresses.
+	Hostname string `json:"hostname,omitempty"`
+	Scheme   Scheme `json:"scheme,omitempty"`
+	// Publishable is set once the balancer has all its listeners, or is one
+	// that already serves. Until then the Service's status is left as it is.
+	Publishable bool `json:"-"`
+	// Frontends are sorted by zone.
+	Frontends []Frontend      `json:"frontends,omitempty"`
+	Listeners []ListenerState `json:"listeners,omitempty"`
+	// HealthAsOf is when target health was last read. It is zero if it has not
+	// been, or if the back end cannot tell.
+	HealthAsOf time.Time `json:"healthAsOf,omitzero"`
+}
+
+// Phase is where a balancer is in its life.
+type Phase string
+
+// The phases.
+const (
+	Absent       Phase = "absent"
+	Provisioning Phase = "provisioning"
+	Active       Phase = "active"
+	Failed       Phase = "failed"
+	// Removing means that the balancer has gone but something of it remains.
+	Removing Phase = "removing"
+	// Foreign means that the Service has a balancer which Mooring leaves alone.
+	Foreign Phase = "foreign"
+)
+
+// Frontend is a balancer's presence in one zone.
+type Frontend struct {
+	// Zone is empty on back ends whose addresses reach all nodes alike.
+	Zone   string `json:"zone,omitempty"`
+	Subnet string `json:"subnet,omitempty"`
+	// Addresses are what clients connect to, as far as they are known.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	// Static is set if the Service chose an address here.
+	Static bool `json:"static,omitempty"`
+}
+
+// ListenerState is one port of a balancer.
+type ListenerState struct {
+	Port     int32    `json:"port"`
+	Protocol Protocol `json:"protocol"`
+	Check    Probe    `json:"check"`
+	// ZoneBound is set if each frontend reaches only its own zone's targets.
+	ZoneBound bool          `json:"zoneBound,omitempty"`
+	Targets   []TargetState `json:"targets,omitempty"`
+}
+
+// TargetState is one registered target.
+type TargetState struct {
+	// ID is the back end's name for it: an instance, or an address.
+	ID   string `json:"id"`
+	Port int32  `json:"port"`
+	// Node, Pod and Zone are empty if the cluster no longer has the target.
+	Node   string `json:"node,omitempty"`
+	Pod    string `json:"pod,omitempty"`
+	Zone   string `json:"zone,omitempty"`
+	Health Health `json:"health"`
+	// Detail is the back end's explanation of the health.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Health is what a balancer thinks of a target.
+type Health string
+
+// The kinds of health.
+const (
+	// Registering targets have not been checked yet.
+	Registering Health = "registering"
+	Healthy     Health = "healthy"
+	Unhealthy   Health = "unhealthy"
+	// Draining targets are deregistered but may still have connections.
+	Draining Health = "draining"
+	// Unused targets get neither checks nor traffic.
+	Unused Health = "unused"
+	// Unreported is for back ends that check targets but do not tell the result.
+	Unreported Health = "unreported"
+)

@@ -1,0 +1,78 @@
+// Package providers is the register of back ends. A back end registers itself
+// when its package is imported, and --cloud-provider then selects it.
+package providers
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/client-go/rest"
+	cloudprovider "k8s.io/cloud-provider"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// Provider describes one back end.
+type Provider struct {
+	// Name is the value of --cloud-provider.
+	Name         string
+	Capabilities nlb.Capabilities
+	// Open checks the configuration and connects. It writes nothing, and its
+	// context bounds whatever it leaves running.
+	Open func(context.Context, Options) (*Cloud, error)
+}
+
+// Options is what a provider is opened with.
+type Options struct {
+	// Config is the --cloud-config file, or nil if there is none.
+	Config io.Reader
+	// ClusterName is the value of --cluster-name.
+	ClusterName string
+	// Kubernetes reaches the cluster. It is nil if there is none to reach.
+	Kubernetes *rest.Config
+}
+
+// Cloud is an open provider.
+type Cloud struct {
+	Balancers nlb.Backend
+	// Nodes is nil if the provider does not initialise nodes.
+	Nodes cloudprovider.InstancesV2
+}
+
+var (
+	mutex      sync.RWMutex
+	registered = map[string]Provider{}
+)
+
+// Register adds a provider. It panics if the name is taken.
+func Register(provider Provider) {
+	mutex.Lock()
+	defer mutex.Unlock()
+	if _, taken := registered[provider.Name]; taken {
+		panic(fmt.Sprintf("provider %q is registered twice", provider.Name))
+	}
+	registered[provider.Name] = provider
+}
+
+// Names lists the registered providers in order.
+func Names() []string {
+	mutex.RLock()
+	defer mutex.RUnlock()
+	return slices.Sorted(maps.Keys(registered))
+}
+
+// Lookup finds a provider by name, in any letter case.
+func Lookup(name string) (Provider, error) {
+	mutex.RLock()
+	provider, ok := registered[strings.ToLower(strings.TrimSpace(name))]
+	mutex.RUnlock()
+	if !ok {
+		return Provider{}, fmt.Errorf("unknown cloud provider %q: choose one of %s", name, strings.Join(Names(), ", "))
+	}
+	return provider, nil
+}
