@@ -1,0 +1,153 @@
+// Package api connects to AWS, and paces, retries, measures and explains the calls made to it.
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/cloudconfig"
+)
+
+// Cloud is one cluster's view of one AWS account and region.
+type Cloud struct {
+	EC2 *ec2.Client
+	ELB *elb.Client
+
+	Region    string
+	VPC       string
+	ClusterID string
+	// LegacyClusterTag says that the cluster is also known by the tag [LegacyClusterTagKey].
+	LegacyClusterTag bool
+
+	limiter *limiter
+	creates *createQueue
+}
+
+// Connect builds the clients. What cfg leaves out of region, VPC and cluster ID
+// is taken from the instance that the process runs on; with all three it makes
+// no call. A nil httpClient means the SDK's own.
+func Connect(ctx context.Context, cfg *cloudconfig.Config, httpClient *http.Client) (*Cloud, error) {
+	for _, warning := range cfg.Warnings {
+		klog.FromContext(ctx).Info("A cloud config setting has no effect", "detail", warning)
+	}
+	sdk, err := loadSDKConfig(ctx, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("load the AWS SDK's configuration: %w", err)
+	}
+	global, host := cfg.Global, &host{metadata: imds.NewFromConfig(sdk)}
+	if sdk.Region = cmp.Or(cloudconfig.RegionOf(global.Zone), global.Region, sdk.Region); sdk.Region == "" {
+		if sdk.Region, err = host.region(ctx); err != nil {
+			return nil, err
+		}
+	}
+	c := &Cloud{
+		Region:           sdk.Region,
+		VPC:              global.VPC,
+		ClusterID:        cmp.Or(global.KubernetesClusterID, global.KubernetesClusterTag),
+		LegacyClusterTag: global.KubernetesClusterTag != "",
+		limiter:          newLimiter(cfg.Mooring),
+		creates:          newCreateQueue(cfg.Mooring),
+	}
+	sdk.Retryer, sdk.RetryMaxAttempts = newRetryer, 0
+	sdk.APIOptions = append(sdk.APIOptions, awsmiddleware.AddUserAgentKey("mooring"))
+	if global.RoleARN != "" {
+		sdk.Credentials = assumeRole(sdk, cfg)
+	}
+	sdk.APIOptions = append(sdk.APIOptions, c.addMiddleware)
+	c.EC2 = newEC2(sdk, cfg.Override(ec2.ServiceID, c.Region))
+	c.ELB = newELB(sdk, cfg.Override(elb.ServiceID, c.Region))
+
+	if c.VPC == "" || c.ClusterID == "" {
+		if err := host.identifyCluster(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// ReserveCreate queues key for one CreateLoadBalancer or SetSubnets call and
+// returns how long until its turn; 0 means now. Asking again keeps the place.
+// AWS allows one such call in five seconds, which is too rare to wait for in a worker.
+func (c *Cloud) ReserveCreate(key string) time.Duration { return c.creates.reserve(key) }
+
+// ELBRefillRate is the configured number of ELBv2 calls a second, of all kinds together.
+func (c *Cloud) ELBRefillRate() float64 { return c.limiter.elb.rate }
+
+// BackgroundRate is the part of [Cloud.ELBRefillRate] that background calls may use.
+func (c *Cloud) BackgroundRate() float64 { return c.limiter.background.rate }
+
+// idleConnections covers a full burst, so that bursts do not pay for new TLS handshakes.
+const idleConnections = 40
+
+func loadSDKConfig(ctx context.Context, httpClient *http.Client) (aws.Config, error) {
+	if httpClient == nil {
+		return config.LoadDefaultConfig(ctx, config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(
+			func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections })))
+	}
+	// The SDK refuses a plain http.Client while AWS_CA_BUNDLE is set, so it goes in after loading.
+	sdk, err := config.LoadDefaultConfig(ctx, config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) {
+		o.Client = imds.New(imds.Options{HTTPClient: httpClient})
+	}))
+	sdk.HTTPClient = httpClient
+	return sdk, err
+}
+
+func assumeRole(sdk aws.Config, cfg *cloudconfig.Config) aws.CredentialsProvider {
+	client := sts.NewFromConfig(sdk, func(o *sts.Options) {
+		// Trust policies test these headers against the confused-deputy problem.
+		if source, err := arn.Parse(cfg.Global.SourceARN); err == nil {
+			sts.WithAPIOptions(
+				smithyhttp.SetHeaderValue("x-amz-source-arn", cfg.Global.SourceARN),
+				smithyhttp.SetHeaderValue("x-amz-source-account", source.AccountID))(o)
+		}
+		if override := cfg.Override(sts.ServiceID, sdk.Region); override != nil {
+			o.BaseEndpoint, o.Region = &override.URL, override.SigningRegion
+			if override.SigningName != "" {
+				sts.WithSigV4SigningName(override.SigningName)(o)
+			}
+		}
+	})
+	return aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, cfg.Global.RoleARN),
+		func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute })
+}
+
+func newEC2(sdk aws.Config, override *cloudconfig.ServiceOverride) *ec2.Client {
+	return ec2.NewFromConfig(sdk, func(o *ec2.Options) {
+		if override == nil {
+			return
+		}
+		o.BaseEndpoint, o.Region = &override.URL, override.SigningRegion
+		if override.SigningName != "" {
+			ec2.WithSigV4SigningName(override.SigningName)(o)
+		}
+	})
+}
+
+func newELB(sdk aws.Config, override *cloudconfig.ServiceOverride) *elb.Client {
+	return elb.NewFromConfig(sdk, func(o *elb.Options) {
+		if override == nil {
+			return
+		}
+		o.BaseEndpoint, o.Region = &override.URL, override.SigningRegion
+		if override.SigningName != "" {
+			elb.WithSigV4SigningName(override.SigningName)(o)
+		}
+	})
+}

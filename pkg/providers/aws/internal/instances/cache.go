@@ -1,0 +1,209 @@
+package instances
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/mooring-nlb/mooring/internal/batch"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
+)
+
+const (
+	// maxFilterValues is EC2's limit for all of a call's filters together.
+	maxFilterValues = 200
+	pageSize        = 1000
+
+	// A running instance hardly changes, and a failed write makes its caller Forget it.
+	runningAge = 10 * time.Minute
+	// An instance that is absent or not running may be about to start.
+	unsettledAge = 5 * time.Second
+	evictionAge  = 3 * runningAge
+)
+
+// Cache reads instances in batches and remembers them.
+type Cache struct {
+	cloud *api.Cloud
+	byID  *batch.Batcher[string, *Instance]
+	// Services ask for much the same instances, so they fill the cache one at a time.
+	filling *semaphore.Weighted
+
+	interfaces *interfaceCache
+
+	mu      sync.RWMutex
+	entries map[string]*entry
+	evicted time.Time
+}
+
+type entry struct {
+	instance *Instance // nil if EC2 does not list it
+	read     time.Time
+	// tolerance is the age that the last poll tolerated; zero if none came since the read.
+	tolerance time.Duration
+}
+
+// NewCache returns an empty cache.
+func NewCache(cloud *api.Cloud) *Cache {
+	c := &Cache{cloud: cloud, filling: semaphore.NewWeighted(1), entries: map[string]*entry{}}
+	c.byID = batch.New(maxFilterValues, c.fetch)
+	c.interfaces = newInterfaceCache(c)
+	return c
+}
+
+// Lookup returns the instances with these IDs. One that EC2 does not list is
+// missing from the result; a failed read is an error.
+func (c *Cache) Lookup(ctx context.Context, ids []string) (map[string]*Instance, error) {
+	found := make(map[string]*Instance, len(ids))
+	missing := c.collect(found, ids)
+	if len(missing) == 0 {
+		return found, nil
+	}
+	if err := c.filling.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.filling.Release(1)
+	fetched, err := c.byID.Get(ctx, c.collect(found, missing)...)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(found, fetched)
+	return found, nil
+}
+
+// collect adds the cached instances to found, and returns the IDs that must be read.
+func (c *Cache) collect(found map[string]*Instance, ids []string) (missing []string) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	now := time.Now()
+	for _, id := range ids {
+		switch e := c.entries[id]; {
+		case !e.isFresh(now, runningAge):
+			missing = append(missing, id)
+		case e.instance != nil:
+			found[id] = e.instance
+		}
+	}
+	return missing
+}
+
+func (e *entry) isFresh(now time.Time, maxAge time.Duration) bool {
+	if e == nil {
+		return false
+	}
+	if e.instance == nil || !e.instance.Running {
+		maxAge = min(maxAge, unsettledAge)
+	}
+	return now.Sub(e.read) < maxAge
+}
+
+// Forget makes the next lookup of these instances read them again.
+func (c *Cache) Forget(ids ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, id := range ids {
+		delete(c.entries, id)
+	}
+}
+
+// poll returns one instance as it was at most maxAge ago, or nil if EC2 did not list it.
+//
+// The framework polls its nodes one after another, so there is nothing
+// concurrent to merge. Instead each read takes along the other instances that
+// were polled since their last read and will soon be too old.
+func (c *Cache) poll(ctx context.Context, id string, maxAge time.Duration) (*Instance, error) {
+	defer c.markPolled(id, maxAge)
+	instance, ids := c.cachedOrDue(id, maxAge)
+	if len(ids) == 0 {
+		return instance, nil
+	}
+	fetched, err := c.byID.Get(ctx, ids...)
+	return fetched[id], err
+}
+
+func (c *Cache) cachedOrDue(id string, maxAge time.Duration) (*Instance, []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	if e := c.entries[id]; e.isFresh(now, maxAge) {
+		return e.instance, nil
+	}
+	ids := []string{id}
+	for other, e := range c.entries {
+		if len(ids) == maxFilterValues {
+			break
+		}
+		if other != id && e.tolerance > 0 && !e.isFresh(now, e.tolerance/2) {
+			ids = append(ids, other)
+		}
+	}
+	return nil, ids
+}
+
+func (c *Cache) markPolled(id string, maxAge time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[id]; e != nil {
+		e.tolerance = maxAge
+	}
+}
+
+// fetch uses a filter, because one unknown ID in a list of IDs fails the whole call.
+func (c *Cache) fetch(ctx context.Context, ids []string) (map[string]*Instance, error) {
+	return c.load(ctx, ids, api.Filter("instance-id", ids...))
+}
+
+// load reads and caches the instances that match. Those of expected that do not are cached as absent.
+func (c *Cache) load(ctx context.Context, expected []string, filters ...ec2types.Filter) (map[string]*Instance, error) {
+	began := time.Now()
+	found := map[string]*Instance{}
+	err := c.describe(ctx, filters, func(in *ec2types.Instance) {
+		instance := newInstance(c.cloud, in)
+		found[instance.ID] = instance
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	store := func(id string) {
+		if old := c.entries[id]; old == nil || !old.read.After(began) {
+			c.entries[id] = &entry{instance: found[id], read: began}
+		}
+	}
+	for _, id := range expected {
+		if found[id] == nil {
+			store(id)
+		}
+	}
+	for id := range found {
+		store(id)
+	}
+	if began.Sub(c.evicted) > runningAge {
+		c.evicted = began
+		maps.DeleteFunc(c.entries, func(_ string, e *entry) bool { return began.Sub(e.read) > evictionAge })
+	}
+	return found, nil
+}
+
+func (c *Cache) describe(ctx context.Context, filters []ec2types.Filter, visit func(*ec2types.Instance)) error {
+	pages := ec2.NewDescribeInstancesPaginator(c.cloud.EC2, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: aws.Int32(pageSize)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return fmt.Errorf("read instances: %w", api.Explain(err))
+		}
+		for _, reservation := range page.Reservations {
+			for i := range reservation.Instances {
+				visit(&reservation.Instances[i])
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package instances
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/internal/batch"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/cloudconfig"
+)
+
+const (
+	// listingGrace is how long after a node's creation EC2 may still fail to list its instance.
+	listingGrace = 5 * time.Minute
+	// The framework asks about a node that is not ready every 5 s, and for every node's addresses every 5 minutes.
+	lifecycleAge = 4 * time.Second
+	addressesAge = 2 * time.Minute
+)
+
+// errNoMatch says that no instance of the cluster has a node's name.
+var errNoMatch = errors.New("no instance with the cluster's tag has this private DNS name")
+
+// Nodes tells the framework's node controllers about instances.
+type Nodes struct {
+	cache    *Cache
+	families []string
+	// needsTopology, if set, matches the types whose nodes wait for their topology labels.
+	needsTopology *regexp.Regexp
+	byName        *batch.Batcher[string, []*Instance]
+	preload       sync.Once
+	zones         zones
+}
+
+var _ cloudprovider.InstancesV2 = (*Nodes)(nil)
+
+// NewNodes returns the InstancesV2 of a config that [cloudconfig.Read] gave.
+func NewNodes(cache *Cache, cfg *cloudconfig.Config) *Nodes {
+	n := &Nodes{cache: cache, families: cfg.Global.NodeIPFamilies, zones: zones{cloud: cache.cloud}}
+	if pattern := cfg.Global.SupportedTopologyInstanceTypePattern; pattern != "" {
+		n.needsTopology = regexp.MustCompile(pattern)
+	}
+	n.byName = batch.New(maxFilterValues, n.fetchByName)
+	return n
+}
+
+// InstanceExists answers false only on proof, because the framework then deletes the Node at once.
+func (n *Nodes) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
+	instance, err := n.find(ctx, node, lifecycleAge)
+	switch {
+	case isForeign(err):
+		return true, nil
+	case err != nil:
+		return true, err
+	case instance != nil:
+		return !instance.terminated, nil
+	case time.Since(node.CreationTimestamp.Time) < listingGrace:
+		return true, nil
+	}
+	// Credentials for the wrong account or region see no instance at all.
+	if _, err := n.zones.ids(ctx); err != nil {
+		return true, fmt.Errorf("confirm that node %s's instance is gone: %w", node.Name, err)
+	}
+	return false, nil
+}
+
+// InstanceShutdown reports whether the instance is stopped.
+func (n *Nodes) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
+	instance, err := n.find(ctx, node, lifecycleAge)
+	if isForeign(err) {
+		return false, nil
+	}
+	return instance != nil && instance.stopped, err
+}
+
+// InstanceMetadata describes a node's instance. It never returns nil without an
+// error, which would make the framework panic.
+func (n *Nodes) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
+	isNew := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
+	instance, err := n.find(ctx, node, addressesAge)
+	if err != nil {
+		return nil, err
+	}
+	if instance == nil || instance.terminated {
+		return nil, fmt.Errorf("node %s: %w", node.Name, cloudprovider.InstanceNotFound)
+	}
+	metadata := &cloudprovider.InstanceMetadata{
+		ProviderID:   "aws:///" + instance.Zone + "/" + instance.ID,
+		InstanceType: instance.Type,
+		Zone:         instance.Zone,
+		Region:       n.cache.cloud.Region,
+	}
+	for _, family := range n.families {
+		if family == cloudconfig.IPv6 {
+			metadata.NodeAddresses = append(metadata.NodeAddresses, instance.ipv6...)
+		} else {
+			metadata.NodeAddresses = append(metadata.NodeAddresses, instance.ipv4...)
+		}
+	}
+	// Labels are set only when a node is initialised.
+	if isNew {
+		if metadata.AdditionalLabels, err = n.labels(ctx, instance); err != nil {
+			return nil, fmt.Errorf("node %s: %w", node.Name, err)
+		}
+	}
+	return metadata, nil
+}
+
+func isForeign(err error) bool { return errors.Is(err, ErrNotInstance) || errors.Is(err, errNoMatch) }
+
+// find returns a node's instance, or nil if the node names one that EC2 does not list.
+func (n *Nodes) find(ctx context.Context, node *v1.Node, maxAge time.Duration) (*Instance, error) {
+	id, err := n.instanceID(node)
+	if err != nil {
+		return nil, fmt.Errorf("node %s: %w", node.Name, err)
+	}
+	if id == "" {
+		return n.findByName(ctx, node.Name)
+	}
+	n.preload.Do(func() { n.loadCluster(ctx) })
+	return n.cache.poll(ctx, id, maxAge)
+}
+
+// hostnameID is stricter than a providerID's, since a foreign node may well be called i-something.
+var hostnameID = regexp.MustCompile(`^i-([0-9a-f]{8}|[0-9a-f]{17})$`)
+
+// instanceID returns the ID in a node's providerID or name, or "" if it has neither.
+func (n *Nodes) instanceID(node *v1.Node) (string, error) {
+	if node.Spec.ProviderID == "" {
+		host, _, _ := strings.Cut(node.Name, ".")
+		return hostnameID.FindString(host), nil
+	}
+	zone, id, err := splitProviderID(node.Spec.ProviderID)
+	if region := n.cache.cloud.Region; zone != "" && !strings.HasPrefix(zone, region) {
+		return "", fmt.Errorf("providerID %q is %w of %s", node.Spec.ProviderID, ErrNotInstance, region)
+	}
+	return id, err
+}
+
+// loadCluster spares the framework's first pass over the nodes a call for each.
+func (n *Nodes) loadCluster(ctx context.Context) {
+	if _, err := n.cache.load(ctx, nil, api.Filter("tag-key", api.ClusterTagPrefix+n.cache.cloud.ClusterID)); err != nil {
+		klog.FromContext(ctx).Error(err, "Could not list the cluster's instances; reading them as they are needed")
+	}
+}
+
+func (n *Nodes) findByName(ctx context.Context, name string) (*Instance, error) {
+	found, err := n.byName.Get(ctx, name)
+	switch matches := found[name]; {
+	case err != nil:
+		return nil, err
+	case len(matches) == 0:
+		return nil, fmt.Errorf("node %s: %w; tag its instance %s%s, or start its kubelet with --provider-id",
+			name, errNoMatch, api.ClusterTagPrefix, n.cache.cloud.ClusterID)
+	case len(matches) > 1:
+		return nil, fmt.Errorf("node %s: %d instances have this private DNS name; start its kubelet with --provider-id", name, len(matches))
+	default:
+		return matches[0], nil
+	}
+}
+
+func (n *Nodes) fetchByName(ctx context.Context, names []string) (map[string][]*Instance, error) {
+	instances, err := n.cache.load(ctx, nil, api.Filter("private-dns-name", names...))
+	byName := map[string][]*Instance{}
+	for _, instance := range instances {
+		if instance.ClusterTagged && !instance.terminated {
+			byName[instance.privateDNSName] = append(byName[instance.privateDNSName], instance)
+		}
+	}
+	return byName, err
+}
