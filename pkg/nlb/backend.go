@@ -80,6 +80,9 @@ type Request struct {
 	// PublishedHostname and PublishedAddresses are in the Service's status now.
 	PublishedHostname  string
 	PublishedAddresses []netip.Addr
+	// PublishedBy finds a Service that has an address in its status, whichever
+	// controller put it there. It is nil if there is no cluster to ask.
+	PublishedBy func(netip.Addr) (Owner, bool)
 
 	Freshness Freshness
 	// IsLive reports whether a Service of this cluster still exists. If it is

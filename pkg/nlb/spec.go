@@ -22,6 +22,9 @@ type Spec struct {
 
 	// IPv6 says whether the balancer also listens on IPv6.
 	IPv6 Need
+	// IPv6Only is set if IPv6 is the Service's only family. A back end whose
+	// balancers always have an IPv4 address may ignore it.
+	IPv6Only bool
 	// IPv6Targets is set if the Service's primary family is IPv6.
 	IPv6Targets bool
 	SourceNAT   SourceNAT
