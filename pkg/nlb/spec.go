@@ -27,7 +27,9 @@ type Spec struct {
 	IPv6Only bool
 	// IPv6Targets is set if the Service's primary family is IPv6.
 	IPv6Targets bool
-	SourceNAT   SourceNAT
+	// IPv6Endpoints is set if the Service has, or will be given, the IPv6 family.
+	IPv6Endpoints bool
+	SourceNAT     SourceNAT
 
 	// Ports are sorted by number, with TCP and UDP on one number merged.
 	Ports []Port
@@ -64,6 +66,7 @@ type Spec struct {
 	IgnoredByLegacy map[string]string `json:"-"`
 
 	reparse func(withoutKeys []string) *Spec
+	mayUse  func(Address) bool
 }
 
 // Without returns the Spec that the Service would have without some annotations.

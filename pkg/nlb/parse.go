@@ -1,0 +1,298 @@
+package nlb
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// maxProblems bounds the problems of each severity that one Service can cause.
+const maxProblems = 25
+
+// Parse reads the balancer that a Service asks for, with its class's defaults
+// and limits. It does no I/O and changes nothing. The Spec is never nil: beside
+// refusals it holds what could be read.
+func (c *Config) Parse(service *v1.Service, caps Capabilities) (*Spec, Problems) {
+	p := c.parse(service, caps, nil)
+	if caps.Check != nil {
+		p.problems.Append(caps.Check(p.spec)...)
+	}
+	return p.spec, p.problems
+}
+
+// parser holds one Service's reading. Annotations are first read one by one
+// into given; the Spec is then put together from those that could be read.
+type parser struct {
+	service *v1.Service
+	caps    Capabilities
+	class   Class
+	// className is the class as messages call it.
+	className string
+
+	given    map[slot]stated[any]
+	spec     *Spec
+	problems Problems
+	reported [Note + 1]int
+}
+
+func newParser(service *v1.Service, caps Capabilities) *parser {
+	return &parser{service: service, caps: caps, given: map[slot]stated[any]{}, spec: &Spec{Origins: map[Setting]Origin{}}}
+}
+
+func (c *Config) parse(service *v1.Service, caps Capabilities, without []string) *parser {
+	p := newParser(service, caps)
+	p.class, p.className = c.classOf(service)
+	p.run(c, without)
+	p.spec.reparse = func(keys []string) *Spec { return c.parse(service, caps, slices.Concat(without, keys)).spec }
+	return p
+}
+
+func (p *parser) run(c *Config, without []string) {
+	for _, name := range sortedKeys(p.service.Annotations) {
+		if !slices.Contains(without, name) {
+			p.read(name, p.service.Annotations[name], false)
+		}
+	}
+	for _, name := range sortedKeys(p.class.Defaults) {
+		p.read(name, p.class.Defaults[name], true)
+	}
+
+	p.identity()
+	p.scheme()
+	p.addresses()
+	p.families()
+	p.targets()
+	p.ports()
+	p.firewall()
+	p.attributes()
+	p.limits(c)
+}
+
+func sortedKeys[V any](m map[string]V) []string {
+	keys := slices.AppendSeq(make([]string, 0, len(m)), maps.Keys(m))
+	slices.Sort(keys)
+	return keys
+}
+
+// read takes in one annotation. The Service's must come before its class's.
+func (p *parser) read(name, text string, byClass bool) {
+	from := source{Origin{Key: name, Value: text}, byClass}
+	if byClass {
+		from.Key += " (a default for " + p.className + ")"
+	}
+	row, port := lookup(name)
+	if row == nil {
+		p.unknown(name, from)
+		return
+	}
+	// Charts render AWS keys that are not set as empty strings.
+	if text = trim(text); text == "" && (!row.isOwn() || row == keyApprove.annotation) {
+		return
+	}
+	var value any
+	var on bool
+	err := checkText(text)
+	if err == nil {
+		value, on, err = row.read(text)
+	}
+	if row.instead != "" {
+		if on || err != nil {
+			p.report(row.severity, ReasonUnsupported, from, row.doc, row.instead)
+		}
+		return
+	}
+	if err != nil {
+		p.report(row.severity, ReasonInvalidValue, from, err.Error(), "write "+row.form)
+	}
+	if _, overridden := p.given[slot{row, port, false}]; row.setting != "" && !overridden {
+		p.state(row.setting, from, on)
+	}
+	if err == nil || on {
+		p.given[slot{row, port, byClass}] = stated[any]{from, value}
+	}
+	if !byClass && !row.legacy && !row.isOwn() {
+		if p.spec.IgnoredByLegacy == nil {
+			p.spec.IgnoredByLegacy = map[string]string{}
+		}
+		p.spec.IgnoredByLegacy[name] = from.Value
+	}
+}
+
+// state records that a setting is stated. Turning off what the back end does
+// not have is no request, so only a setting that is on can be refused.
+func (p *parser) state(setting Setting, from source, on bool) {
+	if !from.ok() {
+		return
+	}
+	if !p.spec.Stated(setting) {
+		p.spec.Origins[setting] = from.Origin
+	}
+	if on && !p.caps.Supports(setting) {
+		p.report(Refusal, ReasonUnsupported, from,
+			fmt.Sprintf("the %s back end does not support %s", p.caps.Name, setting), "remove the setting")
+	}
+}
+
+// decide makes the statement that won the origin of its setting, and returns its value.
+func decide[T any](p *parser, setting Setting, winner stated[T]) T {
+	if winner.ok() {
+		p.spec.Origins[setting] = winner.Origin
+	}
+	return winner.value
+}
+
+func (p *parser) report(severity Severity, reason Reason, from source, cause, remedy string) {
+	if p.reported[severity] < maxProblems {
+		before := len(p.problems)
+		p.problems.Add(severity, reason, from.Origin, cause, remedy)
+		p.reported[severity] += len(p.problems) - before
+	}
+}
+
+func (p *parser) conflict(a, b source) {
+	p.report(Refusal, ReasonConflict, a, fmt.Sprintf("this contradicts %s=%.200q", b.Key, b.Value), "remove one of the two, or make them agree")
+}
+
+// unused reports a statement that has no effect. A class's defaults are for
+// many Services, so they need not apply to each.
+func (p *parser) unused(severity Severity, from source, cause, remedy string) {
+	if from.byService() {
+		p.report(severity, ReasonConflict, from, cause, remedy)
+	}
+}
+
+func (p *parser) identity() {
+	p.spec.Name = keyName.in(p).value
+	p.spec.Adopt = keyAdopt.in(p).value
+	p.spec.PublishAddresses = keyPublishAddresses.in(p).value
+	if name := keyExternalName.in(p); name.ok() && name.value == p.service.Name {
+		p.report(Refusal, ReasonInvalidValue, name.source, "this is the Service's own name", "choose another name")
+	} else {
+		p.spec.ExternalName = name.value
+	}
+}
+
+func (p *parser) scheme() {
+	internal := keyInternal.in(p)
+	legacy := as(internal, Internal)
+	if internal.value == "false" {
+		legacy.value = InternetFacing
+	} else if on, _ := readBool(internal.value); internal.ok() && !on && internal.value != "0.0.0.0/0" {
+		p.report(Doubt, ReasonInvalidValue, internal.source,
+			`this means internal, as does every value but exactly "false"`, "write true or false, in lower case")
+	}
+	p.spec.Scheme = decide(p, SettingScheme, agree(p, keyScheme.in(p), outrank(p, keyAWSScheme.in(p), legacy)))
+}
+
+func (p *parser) targets() {
+	mode, targetType, serviceType := keyTargets.in(p), keyTargetType.in(p), keyType.in(p)
+	pods := agree(p, as(mode, mode.value == Pods), as(targetType, targetType.value == "ip"))
+	if serviceType.value == typeNLBIP {
+		pods = agree(p, pods, as(serviceType, true))
+	}
+	// A refused mode is left out, as a live balancer goes on following its targets.
+	choose := func(chosen TargetMode, setting Setting, from source) {
+		if p.state(setting, from, true); p.caps.Supports(setting) {
+			p.spec.Targets = chosen
+		}
+	}
+	switch {
+	case pods.value:
+		choose(Pods, SettingPodTargets, pods.source)
+	case mode.value == EndpointNodes:
+		choose(EndpointNodes, SettingEndpointNodes, mode.source)
+	case pods.ok():
+		p.spec.Targets = AllNodes
+	}
+
+	labels := keyNodeLabels.in(p)
+	p.spec.NodeLabels = labels.value
+	if p.spec.Targets == Pods {
+		p.unused(Fault, labels.source, "node labels do not select pod targets", "remove the annotation")
+	}
+	if p.spec.Local = p.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal; p.spec.Local {
+		p.spec.HealthCheckNodePort = p.service.Spec.HealthCheckNodePort
+	}
+	if p.spec.Affinity = p.service.Spec.SessionAffinity == v1.ServiceAffinityClientIP; p.spec.Affinity {
+		p.state(SettingAffinity, field("sessionAffinity", v1.ServiceAffinityClientIP), true)
+	}
+}
+
+func (p *parser) attributes() {
+	attributes := pairsOf(p, keyAttributes, "")
+	lifted := lift(p, attributes, "load_balancing.cross_zone.enabled", boolean, SettingCrossZone)
+	crossZone := agree(p, keyCrossZone.in(p), keyAWSCrossZone.in(p))
+	p.spec.CrossZone = decide(p, SettingCrossZone, outrank(p, crossZone, lifted))
+
+	const enabled, bucket, prefix = "access_logs.s3.enabled", "access_logs.s3.bucket", "access_logs.s3.prefix"
+	logs := outrank(p, keyLogs.in(p), lift(p, attributes, enabled, boolean, SettingAttributes))
+	if logs.value || p.caps.Supports(SettingAttributes) {
+		attributes.set(enabled, as(logs, strconv.FormatBool(logs.value)))
+	}
+	attributes.set(bucket, outrank(p, keyLogBucket.in(p), attributes[bucket]))
+	attributes.set(prefix, outrank(p, keyLogPrefix.in(p), attributes[prefix]))
+	if logs.value && attributes[bucket].value == "" {
+		p.report(Refusal, ReasonConflict, logs.source, "access logs need a bucket", "set "+keyLogBucket.name)
+	}
+	p.spec.Attributes = attributes.plain(p, SettingAttributes)
+}
+
+func (p *parser) firewall() {
+	groups, noGroup := keyGroups.in(p), keyNoGroup.in(p)
+	if noGroup.value && groups.ok() {
+		noGroup = agree(p, noGroup, as(groups, false))
+	}
+	p.spec.Firewall = Firewall{
+		PrefixLists:       keyPrefixLists.in(p).value,
+		NoGroup:           noGroup.value,
+		ManageNodeRules:   optional(keyManageNodeRules.in(p)),
+		FilterPrivateLink: optional(keyFilterPrivateLink.in(p)),
+	}
+	if !noGroup.value {
+		p.spec.Firewall.Groups = groups.value
+	}
+	if icmp := keyPathMTU.in(p); !icmp.value {
+		p.unused(Note, icmp.source, "path MTU discovery is always admitted", "remove the annotation")
+	}
+	p.sourceRanges()
+}
+
+func optional(s stated[bool]) *bool {
+	if !s.ok() {
+		return nil
+	}
+	return &s.value
+}
+
+func (p *parser) sourceRanges() {
+	annotated := keySourceRanges.in(p)
+	sortRanges(annotated.value)
+	ranges := annotated
+	if written := p.service.Spec.LoadBalancerSourceRanges; len(written) > 0 {
+		from := field("loadBalancerSourceRanges", strings.Join(written, ","))
+		value, err := rangeList.read(from.Value)
+		if err != nil {
+			p.report(Refusal, ReasonInvalidValue, from, err.Error(), "write "+rangeList.text)
+		}
+		sortRanges(value)
+		ranges = outrank(p, stated[[]netip.Prefix]{from, value}, annotated)
+	}
+	open := slices.Contains(ranges.value, everyIPv4) && (p.spec.IPv6 == Unwanted || slices.Contains(ranges.value, everyIPv6))
+	if open && !p.caps.Supports(SettingSourceRanges) {
+		return
+	}
+	p.state(SettingSourceRanges, ranges.source, true)
+	p.spec.Firewall.SourceRanges = ranges.value
+}
+
+var (
+	everyIPv4 = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	everyIPv6 = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+)
+
+func sortRanges(ranges []netip.Prefix) { slices.SortFunc(ranges, netip.Prefix.Compare) }

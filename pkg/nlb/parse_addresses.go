@@ -1,0 +1,214 @@
+package nlb
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// addressKind completes "is not …". A subnet has at most one address of each kind.
+type addressKind string
+
+const (
+	ipv4      addressKind = "an IPv4 address"
+	ipv6      addressKind = "an IPv6 address"
+	elasticIP addressKind = "an Elastic IP"
+)
+
+func (a Address) kind() addressKind {
+	switch {
+	case a.IP.Is4():
+		return ipv4
+	case a.IP.Is6():
+		return ipv6
+	}
+	return elasticIP
+}
+
+var allocationID = regexp.MustCompile(`^eipalloc-[0-9a-z]+$`)
+
+func readAddress(text string) (Address, error) {
+	if id := strings.ToLower(text); allocationID.MatchString(id) {
+		return Address{ID: id}, nil
+	}
+	ip, err := readIP(text)
+	return Address{IP: ip}, err
+}
+
+func readPairedAddress(entry string) (Address, error) {
+	subnet, text, paired := cutPair(entry)
+	if !paired {
+		return readAddress(entry)
+	}
+	if subnet == "" {
+		return Address{}, isNot(entry, "subnet=address")
+	}
+	address, err := readAddress(text)
+	address.Subnet = subnet
+	return address, err
+}
+
+func addressList(what string, kind addressKind) form[[]Address] {
+	return listOf(what, func(text string) (Address, error) {
+		address, err := readAddress(text)
+		switch {
+		case kind == elasticIP && address.ID == "":
+			return Address{}, isNot(text, "an allocation ID such as eipalloc-0123abcd")
+		case err == nil && address.kind() != kind:
+			return Address{}, isNot(text, string(kind))
+		}
+		return address, err
+	}, keepRepeats)
+}
+
+// addressLists returns the statements of addresses that count. A Service that
+// chooses any address replaces all of its class's.
+func (p *parser) addressLists() (lists []stated[[]Address], tags stated[map[string]string]) {
+	lists = []stated[[]Address]{keyAddresses.in(p), keyElasticIPs.in(p), keyPrivateIPs.in(p), keyIPv6Addresses.in(p)}
+	if text := trim(p.service.Spec.LoadBalancerIP); text != "" {
+		from := field("loadBalancerIP", text)
+		if ip, err := readIP(text); err != nil {
+			p.report(Refusal, ReasonInvalidValue, from, err.Error(), "write one address, or list several in "+AddressesKey)
+		} else {
+			lists = append(lists, stated[[]Address]{from, []Address{{IP: ip}}})
+		}
+	}
+	tags = keyAddressTags.in(p)
+	own := tags.byService() || slices.ContainsFunc(lists, stated[[]Address].byService)
+	if own && tags.byClass {
+		tags = stated[map[string]string]{}
+		delete(p.spec.Origins, SettingAddressTags)
+	}
+	return slices.DeleteFunc(lists, func(list stated[[]Address]) bool { return !list.ok() || own && list.byClass }), tags
+}
+
+func (p *parser) addresses() {
+	lists, tags := p.addressLists()
+	p.spec.AddressTags = tags.value
+	var paired stated[[]string]
+	for _, list := range lists {
+		for _, address := range list.value {
+			address.Origin = list.Origin
+			if !p.fits(address, list.source) {
+				continue
+			}
+			p.spec.Addresses = append(p.spec.Addresses, address)
+			if address.Subnet != "" && !slices.Contains(paired.value, address.Subnet) {
+				paired = as(list, append(paired.value, address.Subnet))
+			}
+		}
+		p.stateAddresses(list, tags.source)
+	}
+	p.subnets(paired)
+}
+
+func (p *parser) stateAddresses(list stated[[]Address], tags source) {
+	isElastic := func(a Address) bool { return a.kind() == elasticIP }
+	if slices.ContainsFunc(list.value, isElastic) {
+		p.state(SettingElasticIPs, list.source, true)
+		if tags.ok() {
+			p.conflict(list.source, tags)
+		}
+	}
+	if slices.ContainsFunc(list.value, func(a Address) bool { return !isElastic(a) }) {
+		p.state(SettingAddresses, list.source, true)
+	}
+}
+
+// fits reports whether an address can join those that the Spec has already.
+func (p *parser) fits(address Address, from source) bool {
+	for _, other := range p.spec.Addresses {
+		switch {
+		case other.kind() != address.kind():
+			continue
+		case other.IP == address.IP && other.ID == address.ID:
+			p.report(Refusal, ReasonInvalidValue, from, address.String()+" is listed twice", "name each address once")
+		case other.Origin.Key != address.Origin.Key:
+			p.conflict(from, source{Origin: other.Origin})
+		case other.Subnet != "" && other.Subnet == address.Subnet:
+			p.report(Refusal, ReasonConflict, from,
+				fmt.Sprintf("subnet %.80q is given both %s and %s", address.Subnet, other, address), "keep one of the two")
+		default:
+			continue
+		}
+		return false
+	}
+	return true
+}
+
+// subnets joins the listed subnets with those that addresses are paired with.
+func (p *parser) subnets(paired stated[[]string]) {
+	listed := agree(p, keySubnets.in(p), keyAWSSubnets.in(p))
+	allPaired := !slices.ContainsFunc(p.spec.Addresses, func(a Address) bool { return a.Subnet == "" })
+	if !listed.ok() || listed.byClass && paired.byService() && allPaired {
+		listed = paired
+	}
+	p.state(SettingSubnets, paired.source, true)
+	p.spec.Subnets = decide(p, SettingSubnets, listed)
+	for _, subnet := range paired.value {
+		if !slices.Contains(p.spec.Subnets, subnet) {
+			p.spec.Subnets = append(p.spec.Subnets, subnet)
+		}
+	}
+}
+
+// familyNeed is what the Service's spec says about IPv6.
+func (p *parser) familyNeed() stated[Need] {
+	spec := &p.service.Spec
+	var policy v1.IPFamilyPolicy
+	if spec.IPFamilyPolicy != nil {
+		policy = *spec.IPFamilyPolicy
+	}
+	switch {
+	case policy == v1.IPFamilyPolicyRequireDualStack:
+		return stated[Need]{field("ipFamilyPolicy", policy), Required}
+	case p.spec.IPv6Targets, policy != v1.IPFamilyPolicyPreferDualStack && slices.Contains(spec.IPFamilies, v1.IPv6Protocol):
+		return stated[Need]{field("ipFamilies", spec.IPFamilies), Required}
+	// A single cluster IP is the API server's word that the cluster has no IPv6.
+	case policy == v1.IPFamilyPolicyPreferDualStack && len(spec.ClusterIPs) != 1:
+		return stated[Need]{field("ipFamilyPolicy", policy), Preferred}
+	}
+	return stated[Need]{}
+}
+
+func (p *parser) families() {
+	families := p.service.Spec.IPFamilies
+	p.spec.IPv6Targets = len(families) > 0 && families[0] == v1.IPv6Protocol
+	p.spec.IPv6Only = p.spec.IPv6Targets && len(families) == 1
+	need := p.familyNeed()
+	p.spec.IPv6Endpoints = need.ok()
+	if i := slices.IndexFunc(p.spec.Addresses, func(a Address) bool { return a.kind() == ipv6 }); i >= 0 {
+		need = stated[Need]{source{Origin: p.spec.Addresses[i].Origin}, Required}
+	}
+	switch addressType := keyAddressType.in(p); {
+	case addressType.value == "dualstack":
+		need = as(addressType, Required)
+	case addressType.ok() && need.value != Required:
+		need = as(addressType, Unwanted)
+	case addressType.byService():
+		p.conflict(addressType.source, need.source)
+	}
+	if need.value == Preferred && !p.caps.Supports(SettingIPv6) {
+		p.report(Note, ReasonSingleStack, need.source,
+			fmt.Sprintf("the %s back end does not support IPv6, so the balancer has IPv4 only", p.caps.Name), "")
+		need = stated[Need]{}
+	}
+	p.state(SettingIPv6, need.source, need.value != Unwanted)
+	p.spec.IPv6 = need.value
+	p.sourceNAT()
+}
+
+func (p *parser) sourceNAT() {
+	enabled, prefixes := keySourceNAT.in(p), keySourceNATPrefixes.in(p)
+	switch {
+	case !enabled.value:
+		p.unused(Refusal, prefixes.source, "source NAT is off", "set "+keySourceNAT.name+" to on")
+	case p.spec.IPv6 == Unwanted:
+		p.unused(Refusal, enabled.source, "source NAT needs a balancer with IPv6", "set "+keyAddressType.name+" to dualstack")
+	default:
+		p.spec.SourceNAT = SourceNAT{Enabled: true, Prefixes: prefixes.value}
+	}
+}

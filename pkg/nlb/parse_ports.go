@@ -1,0 +1,284 @@
+package nlb
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+const maxPort = 65535
+
+var (
+	portsField = source{Origin: Origin{Key: "spec.ports"}}
+	portNumber = number(1, maxPort)
+)
+
+func (p *parser) ports() {
+	written := p.service.Spec.Ports
+	switch {
+	case len(written) == 0:
+		p.report(Refusal, ReasonInvalidValue, portsField, "the Service has no ports", "add one")
+	case len(written) > maxEntries:
+		p.report(Refusal, ReasonInvalidValue, portsField, fmt.Sprintf("the Service has more than %d ports", maxEntries), "split it")
+		written = written[:maxEntries]
+	}
+	var ports []Port
+	for _, servicePort := range written {
+		if port, ok := p.port(servicePort); ok {
+			ports = append(ports, port)
+		}
+	}
+	slices.SortStableFunc(ports, func(a, b Port) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
+	})
+	for _, port := range ports {
+		if last := len(p.spec.Ports) - 1; last >= 0 && p.spec.Ports[last].Number == port.Number {
+			p.merge(&p.spec.Ports[last], port)
+		} else {
+			p.spec.Ports = append(p.spec.Ports, port)
+		}
+	}
+	p.tls()
+	p.healthChecks()
+	p.groupAttributes()
+	p.listenerAttributes()
+}
+
+func (p *parser) port(written v1.ServicePort) (Port, bool) {
+	port := Port{Number: written.Port, Name: written.Name, Protocol: cmp.Or(Protocol(written.Protocol), TCP), TargetPort: targetPort(written)}
+	switch {
+	case port.Number < 1 || port.Number > maxPort:
+		p.report(Refusal, ReasonInvalidValue, portsField, fmt.Sprintf("%d is not a port number", port.Number), "write "+portNumber.text)
+		return Port{}, false
+	case port.Protocol == UDP:
+		p.state(SettingUDP, field("ports", port), true)
+	case port.Protocol != TCP:
+		p.report(Refusal, ReasonUnsupported, field("ports", port), fmt.Sprintf("the protocol %.20q is not supported", port.Protocol), "use TCP or UDP")
+		return Port{}, false
+	}
+	if p.spec.Targets == Pods {
+		return port, true
+	}
+	port.NodePort = written.NodePort
+	allocate := p.service.Spec.AllocateLoadBalancerNodePorts
+	if port.NodePort == 0 && (p.service.UID != "" || allocate != nil && !*allocate) {
+		remedy := "set its nodePort, or allocateLoadBalancerNodePorts: true"
+		if p.caps.Supports(SettingPodTargets) {
+			remedy += ", or " + TargetsKey + ": pods"
+		}
+		p.report(Refusal, ReasonConflict, field("ports", port), "the port has no node port to send traffic to", remedy)
+	}
+	return port, true
+}
+
+// targetPort is 0 if the pods' port has a name.
+func targetPort(port v1.ServicePort) int32 {
+	if port.TargetPort.Type == intstr.String && port.TargetPort.StrVal != "" {
+		return 0
+	}
+	return cmp.Or(port.TargetPort.IntVal, port.Port)
+}
+
+// merge adds UDP to the TCP port of the same number.
+func (p *parser) merge(port *Port, other Port) {
+	if port.Protocol != TCP || other.Protocol != UDP {
+		p.report(Refusal, ReasonInvalidValue, field("ports", other), "the port is listed twice", "remove one of the two")
+		return
+	}
+	port.Protocol = TCPUDP
+	what, tcp, udp := "node port", port.NodePort, other.NodePort
+	if p.spec.Targets == Pods {
+		what, tcp, udp = "target port", port.TargetPort, other.TargetPort
+	}
+	if tcp != udp && tcp != 0 && udp != 0 {
+		p.report(Refusal, ReasonConflict, field("ports", port.Number),
+			fmt.Sprintf("TCP and UDP share one listener, but TCP has %s %d and UDP has %d", what, tcp, udp), "give both the same "+what)
+	}
+	if wanted := keyMergePorts.in(p); !wanted.value {
+		p.unused(Note, wanted.source, "TCP and UDP on one port number always share a listener", "remove the annotation")
+	}
+}
+
+// selection returns the numbers of the ports that a list gives by number, by name or as "*".
+func (p *parser) selection(list stated[[]string]) map[int32]bool {
+	if !list.ok() {
+		return nil
+	}
+	selected := map[int32]bool{}
+	for _, entry := range list.value {
+		wanted, _ := portNumber.read(entry)
+		found := false
+		for _, port := range p.service.Spec.Ports {
+			if entry == "*" || port.Port == wanted || strings.EqualFold(port.Name, entry) {
+				selected[port.Port], found = true, true
+			}
+		}
+		if !found {
+			p.unused(Doubt, list.source, fmt.Sprintf("the Service has no port %.80q", entry), "list only the numbers or names in spec.ports")
+		}
+	}
+	return selected
+}
+
+func (p *parser) tls() {
+	certificates, listed := keyCertificates.in(p), keyTLSPorts.in(p)
+	policy, alpn, backend := keyTLSPolicy.in(p), keyALPN.in(p), keyBackendProtocol.in(p)
+	if backend.value == "http" || backend.value == "https" {
+		p.unused(Note, backend.source, "a network load balancer does not speak HTTP, so this means tcp", "write tcp, or ssl to encrypt traffic to the targets")
+	}
+	if !certificates.ok() {
+		// Without a TLS listener, "ssl" describes what passes through, which is harmless.
+		for _, from := range []source{listed.source, policy.source, alpn.source} {
+			p.unused(Fault, from, "no port ends TLS without a certificate", "set "+keyCertificates.name+", or remove the annotation")
+		}
+		return
+	}
+	decide(p, SettingTLS, certificates)
+	selected, used := p.selection(listed), false
+	for i := range p.spec.Ports {
+		port := &p.spec.Ports[i]
+		switch {
+		case port.Protocol == UDP || listed.ok() && !selected[port.Number]:
+			continue
+		case port.Protocol == TCPUDP:
+			p.report(Refusal, ReasonConflict, certificates.source,
+				fmt.Sprintf("port %d cannot end TLS, as it also carries UDP", port.Number), "list only the other ports in "+keyTLSPorts.name)
+		default:
+			port.Protocol = TLS
+			port.TLS = &TLSSettings{Certificates: certificates.value, Policy: policy.value, ALPN: alpn.value, ToTargets: backend.value == "ssl"}
+		}
+		used = true
+	}
+	if !used {
+		p.unused(Fault, certificates.source, "no TCP port uses the certificate", "name one in "+keyTLSPorts.name+", or remove the annotation")
+	}
+}
+
+var successCodes = form[string]{"status codes from 200 to 599, such as 200,204 or 200-299", func(text string) (string, error) {
+	entries, err := split(text)
+	if err != nil {
+		return "", err
+	}
+	code := number(200, 599)
+	for i, entry := range entries {
+		first, last, isRange := strings.Cut(entry, "-")
+		if !isRange {
+			last = first
+		}
+		low, lowErr := code.read(trim(first))
+		high, highErr := code.read(trim(last))
+		if lowErr != nil || highErr != nil || low > high {
+			return "", isNot(entry, "a status code or a range of them")
+		}
+		if entries[i] = fmt.Sprint(low); isRange {
+			entries[i] += fmt.Sprint("-", high)
+		}
+	}
+	return strings.Join(entries, ","), nil
+}}
+
+func (p *parser) healthChecks() {
+	check := Probe{
+		Protocol:           keyCheckProtocol.in(p).value,
+		Path:               keyCheckPath.in(p).value,
+		SuccessCodes:       keyCheckCodes.in(p).value,
+		Interval:           keyCheckInterval.in(p).value,
+		Timeout:            keyCheckTimeout.in(p).value,
+		HealthyThreshold:   keyHealthyThreshold.in(p).value,
+		UnhealthyThreshold: keyUnhealthyThreshold.in(p).value,
+		Port:               p.checkPort(keyCheckPort.in(p)),
+	}
+	for i := range p.spec.Ports {
+		p.spec.Ports[i].Check = check
+	}
+}
+
+func (p *parser) checkPort(given stated[string]) int32 {
+	if !given.ok() {
+		return 0
+	}
+	if strings.EqualFold(given.value, "traffic-port") {
+		return TrafficPort
+	}
+	if port, err := portNumber.read(given.value); err == nil {
+		return port
+	}
+	ports := p.service.Spec.Ports
+	i := slices.IndexFunc(ports, func(port v1.ServicePort) bool { return strings.EqualFold(port.Name, given.value) })
+	switch {
+	case i < 0:
+		p.report(Refusal, ReasonInvalidValue, given.source, "this is neither a port number nor the name of a port of the Service",
+			"write "+portNumber.text+", a name from spec.ports, or traffic-port")
+		return 0
+	case p.spec.Targets != Pods:
+		// A manifest has no node port yet.
+		return cmp.Or(ports[i].NodePort, TrafficPort)
+	case targetPort(ports[i]) == 0 && len(p.spec.Ports) > 1:
+		p.report(Refusal, ReasonConflict, given.source, "that port's targetPort is a name, which may be another number on each pod",
+			"write the pods' port number")
+		return 0
+	}
+	return cmp.Or(targetPort(ports[i]), TrafficPort)
+}
+
+func (p *parser) groupAttributes() {
+	const proxyAttribute = "proxy_protocol_v2.enabled"
+	shared := pairsOf(p, keyGroupAttributes, "")
+	sharedProxy := lift(p, shared, proxyAttribute, boolean, SettingProxyProtocol)
+	listed := keyProxyPorts.in(p)
+	selected := p.selection(listed)
+	p.eachPort(keyPortAttributes, func(port *Port) string { return strconv.Itoa(int(port.Number)) }, func(port *Port, own pairs) {
+		proxy := outrank(p, keyProxyAll.in(p), as(listed, selected[port.Number]))
+		proxy = agree(p, keyProxyProtocol.in(p), agree(p, proxy, sharedProxy))
+		proxy = override(lift(p, own, proxyAttribute, boolean, SettingProxyProtocol), proxy)
+		if port.ProxyProtocol = proxy.value; proxy.value {
+			decide(p, SettingProxyProtocol, proxy)
+		}
+		for name, entry := range shared {
+			own.set(name, override(own[name], entry))
+		}
+		port.GroupAttributes = own.plain(p, SettingGroupAttributes)
+	})
+}
+
+func (p *parser) listenerAttributes() {
+	shared := keyIdleTimeout.in(p)
+	p.eachPort(keyListenerAttributes, func(port *Port) string { return string(port.Protocol) + "-" + strconv.Itoa(int(port.Number)) }, func(port *Port, own pairs) {
+		timeout := lift(p, own, "tcp.idle_timeout.seconds", idleTime, SettingIdleTimeout)
+		if port.Protocol.CarriesTCP() {
+			port.IdleTimeout = override(timeout, shared).value
+		} else {
+			p.unused(Fault, timeout.source, "a UDP listener has no TCP idle timeout", "remove the attribute")
+		}
+		port.ListenerAttributes = own.plain(p, SettingListenerAttributes)
+	})
+	if !slices.ContainsFunc(p.spec.Ports, func(port Port) bool { return port.Protocol.CarriesTCP() }) {
+		p.unused(Fault, shared.source, "the idle timeout is for TCP, and the Service has no TCP port", "remove the annotation")
+	}
+}
+
+// eachPort hands each port the entries that a per-port key has for it, and
+// reports the keys that fit no port.
+func (p *parser) eachPort(k key[map[string]string], suffix func(*Port) string, apply func(*Port, pairs)) {
+	suffixes := make([]string, len(p.spec.Ports))
+	for i := range p.spec.Ports {
+		suffixes[i] = suffix(&p.spec.Ports[i])
+		apply(&p.spec.Ports[i], pairsOf(p, k, suffixes[i]))
+	}
+	var strays []string
+	for slot := range p.given {
+		if slot.row == k.annotation && !slot.byClass && !slices.Contains(suffixes, slot.port) {
+			strays = append(strays, slot.port)
+		}
+	}
+	slices.Sort(strays)
+	for _, stray := range strays {
+		p.unused(Doubt, k.at(p, stray, false).source, "the key's ending fits no port of the Service",
+			fmt.Sprintf("end it in %.200s", cmp.Or(words(suffixes, "or"), "a port")))
+	}
+}

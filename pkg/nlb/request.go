@@ -1,0 +1,42 @@
+package nlb
+
+import (
+	"net/netip"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Request returns what a back end is told about a Service, but for the nodes
+// and endpoints. Its Spec is nil if the Service is being deleted or is not served.
+func (c *Config) Request(service *v1.Service, caps Capabilities) Request {
+	class, _ := c.classOf(service)
+	setting := func(key string) (string, bool) {
+		text, ok := service.Annotations[key]
+		if !ok {
+			text, ok = class.Defaults[key]
+		}
+		return trim(text), ok
+	}
+	request := Request{Owner: Owner{Namespace: service.Namespace, Name: service.Name, UID: service.UID}}
+	if service.DeletionTimestamp == nil && c.Serves(service) {
+		request.Spec, request.Problems = c.Parse(service, caps)
+	}
+	if text, ok := setting(RetainKey); ok {
+		// Keeping a balancer by mistake can be undone, and deleting one cannot.
+		retain, err := readBool(text)
+		request.Retain = retain || err != nil
+	}
+	approval, _ := setting(ApproveKey)
+	request.Approval = Approval(strings.ToLower(approval))
+
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		if request.PublishedHostname == "" {
+			request.PublishedHostname = ingress.Hostname
+		}
+		if ip, err := netip.ParseAddr(ingress.IP); err == nil {
+			request.PublishedAddresses = append(request.PublishedAddresses, ip)
+		}
+	}
+	return request
+}

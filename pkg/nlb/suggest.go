@@ -1,0 +1,105 @@
+package nlb
+
+import (
+	"math"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+const (
+	// typoDistance is two slips, or one swap of neighbouring letters.
+	typoDistance = 2
+	// maxKeyLength is Kubernetes' limit on an annotation key.
+	maxKeyLength = 253 + 1 + 63
+
+	sourceRangesName = "load-balancer-source-ranges"
+)
+
+// unknown reports a key that is not in the table, if it was meant for Mooring.
+func (p *parser) unknown(name string, from source) {
+	short, own, ours := shorten(name)
+	if !ours {
+		return
+	}
+	nearest, near := nearestKey(short, own)
+	switch remedy := "write " + nearest.name + " if you meant that, or remove the annotation"; {
+	case near && nearest.firewall:
+		p.report(Refusal, ReasonUnknownKey, from, "this looks like a misspelt firewall annotation", remedy)
+	case near:
+		p.report(Doubt, ReasonUnknownKey, from, "this looks like a misspelt annotation", remedy)
+	default:
+		p.report(Fault, ReasonUnknownKey, from, "this annotation is unknown and has no effect", "remove it; the nearest known one is "+nearest.name)
+	}
+}
+
+// shorten cuts one of our prefixes, or a near miss of one, off a key. own tells
+// Mooring's prefix from the AWS controllers'.
+func shorten(key string) (short string, own, ours bool) {
+	key = strings.ToLower(trim(key[:min(len(key), maxKeyLength)]))
+	domain, name, hasDomain := strings.Cut(key, "/")
+	if !hasDomain {
+		domain, name = "", key
+	}
+	const ownDomain, awsStart = "mooring.nlb", "aws-load-balancer-"
+	switch {
+	case domain == "mooring" || domain == "nlb.mooring" || strings.HasPrefix(domain, "mooring.") || within(domain, ownDomain, typoDistance):
+		return name, true, true
+	case !hasDomain && strings.HasPrefix(name, ownDomain):
+		return strings.TrimLeft(name[len(ownDomain):], ".-_"), true, true
+	case within(name, sourceRangesName, 2*typoDistance):
+		return "source-ranges", false, true
+	case strings.HasPrefix(name, "actions.") && within(domain+"/", betaPrefix, typoDistance):
+		return name, false, true
+	case !strings.Contains(name, "load") && !strings.Contains(name, "balanc"):
+		return "", false, false
+	}
+	// Other clouds' prefixes, such as "oci-load-balancer-", are at least three edits away.
+	best := typoDistance + 1
+	for length := len(awsStart) - typoDistance; length <= min(len(awsStart)+typoDistance, len(name)); length++ {
+		if distance := levenshtein.ComputeDistance(name[:length], awsStart); distance < best {
+			best, short = distance, name[length:]
+		}
+	}
+	return short, false, best <= typoDistance
+}
+
+func within(a, b string, distance int) bool {
+	return max(len(a)-len(b), len(b)-len(a)) <= distance && levenshtein.ComputeDistance(a, b) <= distance
+}
+
+// shortName is a row's name without its prefix and placeholder.
+func (a *annotation) shortName() string {
+	name := a.stem()
+	for _, prefix := range []string{ownPrefix, AWSPrefix, betaPrefix, "load-balancer-"} {
+		name = strings.TrimPrefix(name, prefix)
+	}
+	return name
+}
+
+// nearestKey finds the row that a name without its prefix is most like, under
+// either prefix, and reports whether it is near enough to have been meant.
+func nearestKey(short string, own bool) (nearest *annotation, near bool) {
+	short = strings.TrimPrefix(short, "load-balancer-")
+	if stem, _, perPort := strings.Cut(short, "."); perPort {
+		short = stem + "."
+	}
+	best := math.MaxInt
+	for _, row := range table {
+		name := row.shortName()
+		distance := levenshtein.ComputeDistance(short, name)
+		isNear := distance <= max(typoDistance, len(name)/4) || len(short) > typoDistance && strings.HasPrefix(name, short)
+		// Near ones come first, then the closer, then the one with the same prefix.
+		score := 2 * distance
+		if !isNear {
+			score += 4 * maxKeyLength
+		}
+		if row.isOwn() != own {
+			score++
+		}
+		if score < best {
+			best, nearest, near = score, row, isNear
+		}
+	}
+	return nearest, near
+}
