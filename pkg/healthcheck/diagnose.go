@@ -1,0 +1,264 @@
+package healthcheck
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// Reasons for which a balancer is ready or not.
+const (
+	ReasonServing            nlb.Reason = "Serving"
+	ReasonHealthUnreported   nlb.Reason = "HealthUnreported"
+	ReasonNoBalancer         nlb.Reason = "NoBalancer"
+	ReasonProvisioning       nlb.Reason = "Provisioning"
+	ReasonNoReadyEndpoints   nlb.Reason = "NoReadyEndpoints"
+	ReasonNoTargets          nlb.Reason = "NoTargets"
+	ReasonTargetsRegistering nlb.Reason = "TargetsRegistering"
+	ReasonNoHealthyTargets   nlb.Reason = "NoHealthyTargets"
+)
+
+// Reasons of the faults that [Diagnose] finds, besides [nlb.ReasonZoneNotServed].
+const (
+	ReasonCheckFailing          nlb.Reason = "HealthCheckFailing"
+	ReasonAddressWithoutTargets nlb.Reason = "AddressWithoutTargets"
+	ReasonShortGracePeriod      nlb.Reason = "GracePeriodTooShort"
+)
+
+// Evidence is what is known beyond the request and the balancer. All of it is optional.
+type Evidence struct {
+	// History lets a target disagree with its endpoints for as long as its check
+	// needs to catch up. Without one, every disagreement counts at once.
+	History *History
+	// GracePeriod is the shortest termination grace period among the pods.
+	GracePeriod *time.Duration
+	// Excluded are the nodes that may not be targets. They give names to
+	// targets that are draining.
+	Excluded []nlb.Node
+}
+
+// Outlook says how soon target health is worth reading again.
+type Outlook int
+
+// The outlooks, in rising urgency.
+const (
+	// Steady means that health agrees with the endpoints.
+	Steady Outlook = iota
+	// Stuck means that it has disagreed for long, or that nobody minds when it changes.
+	Stuck
+	// Changing means that targets are on their way in or out.
+	Changing
+	// Awaited means that traffic or a pod is waiting for a target to turn healthy.
+	Awaited
+)
+
+// Diagnosis answers "is it working, and if not, why?".
+type Diagnosis struct {
+	// Ready is set if traffic can flow on every port.
+	Ready   bool       `json:"ready"`
+	Reason  nlb.Reason `json:"reason"`
+	Message string     `json:"message"`
+	// Problems are faults that a ready balancer may have too.
+	Problems nlb.Problems `json:"problems,omitempty"`
+	// Draining names the nodes or pods that are draining, in order.
+	Draining []string `json:"draining,omitempty"`
+
+	// Expected counts the targets that should be healthy, and Healthy those of
+	// them that are. Idle nodes have no pod under the Local policy. All three are
+	// of the port that is worst off.
+	Expected int `json:"expected"`
+	Healthy  int `json:"healthy"`
+	Idle     int `json:"idle"`
+	// Endpoints counts those that are ready.
+	Endpoints int `json:"endpoints"`
+
+	Outlook Outlook `json:"-"`
+}
+
+// Diagnose compares the health of a balancer's targets with the endpoints.
+func Diagnose(req *nlb.Request, state nlb.State, evidence Evidence) Diagnosis {
+	scene := newScene(req)
+	diagnosis := Diagnosis{Endpoints: scene.ready}
+	if reason, message := notInService(req, state); reason != "" {
+		diagnosis.Reason, diagnosis.Message = reason, message
+		return diagnosis
+	}
+
+	evidence.History.begin()
+	tallies := make([]tally, len(state.Listeners))
+	for i, listener := range state.Listeners {
+		tallies[i] = scene.count(listener, state.HealthAsOf, evidence.History)
+		diagnosis.Outlook = max(diagnosis.Outlook, tallies[i].outlook)
+		diagnosis.Problems.Append(scene.failingChecks(tallies[i])...)
+	}
+	worst := slices.MinFunc(tallies, func(a, b tally) int { return cmp.Compare(a.usable(), b.usable()) })
+	diagnosis.Expected, diagnosis.Healthy, diagnosis.Idle = worst.expected, worst.healthy, worst.idle
+	diagnosis.Reason, diagnosis.Message = scene.verdict(worst)
+	diagnosis.Ready = worst.usable() > 0
+	if worst.expected > 0 && !diagnosis.Ready && len(worst.failing) < worst.expected-worst.unused {
+		diagnosis.Outlook = Awaited
+	}
+
+	diagnosis.Draining = drainingNames(state, evidence.Excluded)
+	diagnosis.Problems.Append(scene.unservedZones(state)...)
+	diagnosis.Problems.Append(scene.addressesWithoutTargets(state)...)
+	diagnosis.Problems.Append(shortGracePeriod(req.Spec, state, evidence.GracePeriod)...)
+	return diagnosis
+}
+
+// notInService says why a balancer's targets do not matter yet, if that is so.
+func notInService(req *nlb.Request, state nlb.State) (nlb.Reason, string) {
+	switch {
+	case state.Phase == nlb.Foreign:
+		return nlb.ReasonForeignBalancer, "the balancer is not managed by Mooring"
+	case state.Phase == nlb.Failed:
+		return nlb.ReasonBalancerFailed, "the balancer has failed"
+	case req.Spec == nil, state.Phase == nlb.Absent, state.Phase == nlb.Removing:
+		return ReasonNoBalancer, "there is no balancer"
+	case state.Phase != nlb.Active, !state.Publishable, len(state.Listeners) == 0:
+		return ReasonProvisioning, "the balancer is being provisioned"
+	}
+	return "", ""
+}
+
+func (s *scene) verdict(worst tally) (nlb.Reason, string) {
+	var idle string
+	if worst.idle > 0 {
+		idle = fmt.Sprintf("; %s idle by design, having no pod under the Local policy", counted(worst.idle, "node"))
+	}
+	port := worst.listener.Port
+	switch {
+	case worst.healthy > 0:
+		return ReasonServing, fmt.Sprintf("%d of %s healthy%s", worst.healthy, counted(worst.expected, "target"), idle)
+	case worst.unreported > 0:
+		return ReasonHealthUnreported, fmt.Sprintf("%s should be healthy, though the back end does not report health%s",
+			counted(worst.unreported, "target"), idle)
+	case s.ready == 0 && len(s.gated) == 0:
+		return ReasonNoReadyEndpoints, "the Service has no ready endpoints; check its selector and its pods' readiness"
+	case worst.expected == worst.unused:
+		return ReasonNoTargets, fmt.Sprintf("port %d has no target that leads to an endpoint; "+
+			"check the nodes' labels, taints and zones, and the Service's target port", port)
+	case worst.registering > 0:
+		return ReasonTargetsRegistering, fmt.Sprintf("the targets of port %d have yet to pass their first health check", port)
+	}
+	return ReasonNoHealthyTargets, fmt.Sprintf("no target of port %d passes the health check %s", port, worst.listener.Check)
+}
+
+// failingChecks reports the targets that should be healthy and stay unhealthy.
+func (s *scene) failingChecks(t tally) nlb.Problems {
+	if len(t.failing) == 0 {
+		return nil
+	}
+	var names, details []string
+	for _, target := range t.failing {
+		names = append(names, nameOf(target))
+		details = append(details, target.Detail)
+	}
+	names, details = sortedSet(names), sortedSet(details)
+	check := t.listener.Check.String()
+	if len(details) > 0 {
+		check += " (" + strings.TrimSuffix(details[0], ".") + ")"
+	}
+
+	problem := &nlb.Problem{Reason: ReasonCheckFailing, Severity: nlb.Fault}
+	switch {
+	case s.req.Spec.Targets == nlb.Pods:
+		problem.Cause = fmt.Sprintf("the health check %s fails on %s, although ready", check, listed("pod", names))
+		problem.Remedy = "check that the pod listens on the checked port, and that firewalls and network policies admit the balancer"
+	case s.req.Spec.Local:
+		problem.Cause = fmt.Sprintf("the health check %s fails on %s, although a ready pod runs there", check, listed("node", names))
+		problem.Remedy = "check that kube-proxy runs there under the Node's exact name (--hostname-override), " +
+			"and that firewalls admit the balancer to the checked port"
+	default:
+		problem.Cause = fmt.Sprintf("the health check %s fails on %s, although the Service has ready endpoints", check, listed("node", names))
+		problem.Remedy = "check that the node and its kube-proxy are up, and that firewalls admit the balancer to the checked port"
+	}
+	return nlb.Problems{problem}
+}
+
+// shortGracePeriod reports pods that are killed while the balancer still sends to them.
+func shortGracePeriod(spec *nlb.Spec, state nlb.State, grace *time.Duration) nlb.Problems {
+	if grace == nil || !DependsOnGracePeriod(spec) {
+		return nil
+	}
+	var detection time.Duration
+	for _, listener := range state.Listeners {
+		detection = max(detection, listener.Check.DetectionTime())
+	}
+	if detection == 0 || *grace > detection {
+		return nil
+	}
+	return nlb.Problems{{
+		Reason:   ReasonShortGracePeriod,
+		Severity: nlb.Fault,
+		Cause: fmt.Sprintf("pods are killed %s after they are deleted, but the balancer needs %s to notice, so rollouts drop connections",
+			*grace, detection),
+		Remedy: fmt.Sprintf("raise terminationGracePeriodSeconds above %.0f and keep serving that long, as with a preStop sleep",
+			detection.Seconds()),
+	}}
+}
+
+// DependsOnGracePeriod reports whether a pod's end takes a target with it, so
+// that [Evidence.GracePeriod] is worth finding out.
+func DependsOnGracePeriod(spec *nlb.Spec) bool { return spec.Local || spec.Targets == nlb.Pods }
+
+func drainingNames(state nlb.State, excluded []nlb.Node) []string {
+	var names []string
+	for _, listener := range state.Listeners {
+		for _, target := range listener.Targets {
+			if target.Health != nlb.Draining {
+				continue
+			}
+			if target.Node == "" {
+				target.Node = nodeBehind(target.ID, excluded)
+			}
+			names = append(names, nameOf(target))
+		}
+	}
+	return sortedSet(names)
+}
+
+// nodeBehind finds the node that a back end knows by an instance ID, a name or an address.
+func nodeBehind(id string, nodes []nlb.Node) string {
+	for _, node := range nodes {
+		if node.Name == id || strings.HasSuffix(node.ProviderID, "/"+id) || node.ProviderID == id {
+			return node.Name
+		}
+		for _, address := range node.Addresses {
+			if address.String() == id {
+				return node.Name
+			}
+		}
+	}
+	return ""
+}
+
+func nameOf(target nlb.TargetState) string { return cmp.Or(target.Pod, target.Node, target.ID) }
+
+func sortedSet(words []string) []string {
+	slices.Sort(words)
+	return slices.DeleteFunc(slices.Compact(words), func(word string) bool { return word == "" })
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// listed gives "node a", "nodes a, b", or the first few and a count of the rest.
+func listed(noun string, names []string) string {
+	const shown = 5
+	switch {
+	case len(names) == 1:
+		return noun + " " + names[0]
+	case len(names) > shown:
+		return fmt.Sprintf("%ss %s and %d more", noun, strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return noun + "s " + strings.Join(names, ", ")
+}
