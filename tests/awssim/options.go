@@ -57,6 +57,9 @@ type Options struct {
 	PageSize int
 	// ExternalProbes keeps targets initial until ReportProbe says otherwise.
 	ExternalProbes bool
+	// DefaultVPC makes the default world's VPC the account's default VPC, where
+	// revoking a missing rule is no error.
+	DefaultVPC bool
 
 	Quotas   Quotas
 	Unknowns Unknowns
@@ -109,6 +112,7 @@ type Quotas struct {
 	RulesPerSecurityGroup      int // 60, per direction and IP family
 	SecurityGroupsPerInterface int // 5
 	SecurityGroups             int // 2,500
+	UnpagedInterfaces          int // 10,000; larger accounts must page or filter
 }
 
 // RaisedQuotas lifts the account-wide limits and keeps those of one balancer.
@@ -141,6 +145,8 @@ type Unknowns struct {
 	RepeatedCreateTags RepeatTags
 	// PartialRegistration registers the valid targets of a call that fails.
 	PartialRegistration bool
+	// DeregisterAbsentFails answers InvalidTarget for a target that is not registered.
+	DeregisterAbsentFails bool
 	// DrainingIsFree leaves draining targets out of the quotas.
 	DrainingIsFree bool
 	// EmptyZoneForwards asks a data plane to forward to other zones, not drop,
@@ -200,5 +206,6 @@ func (o Options) withDefaults() Options {
 	q.RulesPerSecurityGroup = cmp.Or(q.RulesPerSecurityGroup, 60)
 	q.SecurityGroupsPerInterface = cmp.Or(q.SecurityGroupsPerInterface, 5)
 	q.SecurityGroups = cmp.Or(q.SecurityGroups, 2500)
+	q.UnpagedInterfaces = cmp.Or(q.UnpagedInterfaces, 10000)
 	return o
 }

@@ -134,10 +134,16 @@ const (
 // Target is a registered or draining target.
 type Target struct {
 	TargetID
-	Zone    string
-	Address netip.Addr // where traffic and probes go
-	State   TargetState
-	Reason  string
+	Zone      string
+	Address   netip.Addr // where traffic and probes go
+	Interface string     // the interface holding Address, if any
+	State     TargetState
+	Reason    string
+}
+
+// Probed reports whether the balancer checks this target's health.
+func (t Target) Probed() bool {
+	return t.State != Unused && t.State != Draining && t.Reason != ReasonRegistering
 }
 
 // SecurityGroup is an EC2 security group.
@@ -166,6 +172,7 @@ type Interface struct {
 	DeviceIndex           int
 	PrivateIPs            []netip.Addr // the primary comes first
 	IPv6                  []netip.Addr
+	Prefixes              []netip.Prefix // delegated
 	PublicIP              netip.Addr
 	AllocationID          string
 	SecurityGroups        []string

@@ -1,0 +1,205 @@
+package awssim
+
+import (
+	"cmp"
+	"crypto/sha1" //nolint:gosec // cloud-provider-aws names its target groups with it
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// LegacyService is a Service as cloud-provider-aws understood it.
+type LegacyService struct {
+	Namespace, Name, UID string
+	Ports                []LegacyPort
+	// HealthCheckNodePort is set for externalTrafficPolicy Local.
+	HealthCheckNodePort int
+	// SourceRanges defaults to 0.0.0.0/0.
+	SourceRanges []netip.Prefix
+	// Instances are the IDs of the nodes to register.
+	Instances []string
+
+	Internal bool
+	// Subnets defaults to SubnetA, SubnetB and SubnetC.
+	Subnets []string
+	// PrivateIPs and AllocationIDs pair with Subnets by position.
+	PrivateIPs    []netip.Addr
+	AllocationIDs []string
+	CrossZone     bool
+	// HealthCheck overrides the defaults in its non-zero fields, as annotations
+	// do. Timeout and Matcher were never sent, and have no effect.
+	HealthCheck           HealthCheck
+	TargetGroupAttributes Attributes
+	AdditionalTags        Tags
+
+	// ManagedSecurityGroup is NLBSecurityGroupMode=Managed.
+	ManagedSecurityGroup bool
+	// ClusterName is --cluster-name, which defaults to kubernetes.
+	ClusterName string
+}
+
+// LegacyPort is a port of a LegacyService.
+type LegacyPort struct {
+	Protocol       string // TCP by default, or UDP
+	Port, NodePort int
+	// Certificate makes the listener TLS, and BackendTLS its target group too.
+	Certificate, SSLPolicy string
+	BackendTLS             bool
+}
+
+var notAlphanumeric = regexp.MustCompile(`[^a-zA-Z0-9]`)
+
+// SeedCloudProviderAWS adds what cloud-provider-aws would have created for a
+// Service, settled: balancer, groups, listeners, targets and firewall rules.
+func (s *Sim) SeedCloudProviderAWS(svc LegacyService) Balancer {
+	defer s.changeAtOnce()()
+	if svc.Subnets == nil {
+		svc.Subnets = []string{SubnetA, SubnetB, SubnetC}
+	}
+	if len(svc.SourceRanges) == 0 {
+		svc.SourceRanges = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}
+	}
+	tags := copyTags(svc.AdditionalTags)
+	maps.Copy(tags, Tags{s.clusterTag(): "owned", "kubernetes.io/service-name": svc.Namespace + "/" + svc.Name})
+	spec := BalancerSpec{
+		Name:     fmt.Sprintf("a%.31s", strings.ReplaceAll(svc.UID, "-", "")),
+		Internal: svc.Internal, Subnets: svc.Subnets, PrivateIPs: svc.PrivateIPs, AllocationIDs: svc.AllocationIDs,
+		Attributes: Attributes{attrCrossZone: strconv.FormatBool(svc.CrossZone)}, Tags: tags,
+	}
+	if svc.ManagedSecurityGroup {
+		spec.SecurityGroups = []string{s.seedLegacySecurityGroup(svc).id}
+	}
+	b := s.seedBalancer(spec)
+	for _, port := range svc.Ports {
+		s.seedLegacyPort(b, svc, port)
+	}
+	for _, group := range s.legacyNodeGroups(svc.Instances) {
+		s.addMissingRules(group, s.legacyNodeRules(b, svc))
+	}
+	return b.snapshot()
+}
+
+func (svc LegacyService) shortName(hash []byte) string {
+	return fmt.Sprintf("k8s-%.8s-%.8s-%x",
+		notAlphanumeric.ReplaceAllString(svc.Namespace, ""), notAlphanumeric.ReplaceAllString(svc.Name, ""), hash[:5])
+}
+
+func (svc LegacyService) healthCheck() HealthCheck {
+	check := HealthCheck{Protocol: protoTCP, Port: trafficPort, Path: "/", Interval: 30, HealthyThreshold: 3, UnhealthyThreshold: 3}
+	if svc.HealthCheckNodePort != 0 {
+		check = HealthCheck{
+			Protocol: protoHTTP, Port: strconv.Itoa(svc.HealthCheckNodePort), Path: "/healthz",
+			Interval: 10, HealthyThreshold: 2, UnhealthyThreshold: 2,
+		}
+	}
+	set := svc.HealthCheck
+	return HealthCheck{
+		Protocol: cmp.Or(set.Protocol, check.Protocol), Port: cmp.Or(set.Port, check.Port), Path: cmp.Or(set.Path, check.Path),
+		Interval:           cmp.Or(set.Interval, check.Interval),
+		HealthyThreshold:   cmp.Or(set.HealthyThreshold, check.HealthyThreshold),
+		UnhealthyThreshold: cmp.Or(set.UnhealthyThreshold, check.UnhealthyThreshold),
+	}
+}
+
+func (p LegacyPort) protocol() string { return cmp.Or(p.Protocol, protoTCP) }
+
+func (s *Sim) seedLegacyPort(b *balancer, svc LegacyService, port LegacyPort) {
+	front, back := port.protocol(), port.protocol()
+	var tls []string
+	if port.Certificate != "" {
+		front = protoTLS
+		tls = []string{"Certificates.member.1.CertificateArn", port.Certificate, "SslPolicy", cmp.Or(port.SSLPolicy, defaultSSLPolicy)}
+		if port.BackendTLS {
+			back = protoTLS
+		}
+	}
+	check := svc.healthCheck()
+	checkArgs := []string{
+		"HealthCheckProtocol", check.Protocol, "HealthCheckPort", check.Port, "HealthCheckIntervalSeconds", strconv.Itoa(check.Interval),
+		"HealthyThresholdCount", strconv.Itoa(check.HealthyThreshold), "UnhealthyThresholdCount", strconv.Itoa(check.UnhealthyThreshold),
+	}
+	if check.Protocol != protoTCP {
+		checkArgs = append(checkArgs, "HealthCheckPath", check.Path)
+	}
+	hash := sha1.Sum(fmt.Appendf(nil, "%s%s%s%d%d%s%s%s%d", //nolint:gosec // a name, not a secret
+		s.opts.ClusterID, svc.Namespace, svc.Name, port.Port, port.NodePort, back, instanceTarget, check.Protocol, check.Interval))
+	g := s.seedTargetGroup(svc.shortName(hash[:]), b.VPC, back, port.NodePort, b.Tags, checkArgs...)
+	if len(svc.TargetGroupAttributes) > 0 {
+		must(s.do("ModifyTargetGroupAttributes", append(pairArgs("Attributes", svc.TargetGroupAttributes), "TargetGroupArn", g.ARN)...))
+	}
+	if len(svc.Instances) > 0 {
+		must(s.do("RegisterTargets", append(listArgs("Targets.member.%d.Id", svc.Instances), "TargetGroupArn", g.ARN)...))
+	}
+	s.seedListener(b, g, front, port.Port, b.Tags, tls...)
+}
+
+func (s *Sim) seedLegacySecurityGroup(svc LegacyService) *securityGroup {
+	hash := sha256.Sum256([]byte(cmp.Or(svc.ClusterName, "kubernetes") + svc.Name + svc.Namespace + svc.UID))
+	name, vpcID := svc.shortName(hash[:]), mustFind(s.subnets, "subnet", first(svc.Subnets)).VPC
+	must(s.checkGroupName(vpcID, name))
+	group := s.newSecurityGroup(s.newEC2ID("sg"), vpcID, name, "[k8s] Managed SecurityGroup for LoadBalancer", Tags{s.clusterTag(): "owned"})
+	var rules []Rule
+	for _, source := range svc.SourceRanges {
+		for _, port := range svc.Ports {
+			rules = append(rules, portRule(port.protocol(), port.Port, source, ""))
+		}
+		rules = append(rules, Rule{Protocol: "icmp", FromPort: 3, ToPort: 4, CIDR: source})
+	}
+	s.addMissingRules(group, rules)
+	return group
+}
+
+func portRule(protocol string, port int, source netip.Prefix, description string) Rule {
+	return Rule{Protocol: strings.ToLower(protocol), FromPort: port, ToPort: port, CIDR: source, Description: description}
+}
+
+func (s *Sim) legacyNodeRules(b *balancer, svc LegacyService) []Rule {
+	var rules []Rule
+	for _, source := range svc.SourceRanges {
+		for _, port := range svc.Ports {
+			rules = append(rules, portRule(port.protocol(), port.NodePort, source, "kubernetes.io/rule/nlb/client="+b.Name))
+		}
+		rules = append(rules, Rule{Protocol: "icmp", FromPort: 3, ToPort: 4, CIDR: source, Description: "kubernetes.io/rule/nlb/mtu"})
+	}
+	for _, port := range svc.Ports {
+		checkPort := cmp.Or(count(svc.healthCheck().Port), port.NodePort)
+		covered := slices.ContainsFunc(rules, func(r Rule) bool {
+			return r.Protocol == "tcp" && r.FromPort == checkPort && r.CIDR.Bits() == 0
+		})
+		if covered {
+			continue
+		}
+		for _, id := range svc.Subnets {
+			rules = append(rules, portRule(protoTCP, checkPort, s.subnets[id].CIDR, "kubernetes.io/rule/nlb/health="+b.Name))
+		}
+	}
+	return rules
+}
+
+// legacyNodeGroups returns each node's only group, or else its cluster-tagged one.
+func (s *Sim) legacyNodeGroups(instances []string) []*securityGroup {
+	var groups []*securityGroup
+	for _, id := range instances {
+		ids := s.mustFindLive(id).primary().SecurityGroups
+		for _, groupID := range ids {
+			group := s.securityGroups[groupID]
+			if _, tagged := group.tags[s.clusterTag()]; (tagged || len(ids) == 1) && !slices.Contains(groups, group) {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups
+}
+
+func (s *Sim) addMissingRules(group *securityGroup, rules []Rule) {
+	for _, rule := range rules {
+		if !group.has(ingress, rule) {
+			must(s.addRules(group, ingress, []Rule{rule}))
+		}
+	}
+}
