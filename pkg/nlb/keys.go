@@ -73,7 +73,7 @@ const (
 )
 
 var (
-	// table has the rows in the order of their definition.
+	// table has every row.
 	table []*annotation
 	// byStem has them by name, without any placeholder.
 	byStem = map[string]*annotation{}
@@ -143,7 +143,7 @@ var (
 		doc: "Translates UDP over IPv6 to a prefix of each subnet. Dual stack only."})
 	keySourceNATPrefixes = define(placement, listOf("IPv6 prefixes or auto_assigned", readNATPrefix, keepRepeats), annotation{
 		name: AWSPrefix + "source-nat-ipv6-prefixes", setting: SettingSourceNAT,
-		doc: "Those prefixes, in the order of the subnets."})
+		doc: "The source NAT prefixes, in the order of the subnets."})
 
 	keyApprove = define(lifecycle, matching("a change ID or always", `(?i)always|c[0-9a-f]{9}`), annotation{name: ApproveKey, severity: Fault,
 		doc: "Lets a disruptive or replacing change go ahead."})
@@ -173,7 +173,7 @@ var (
 	keyAWSCrossZone = define(traffic, boolean, annotation{name: AWSPrefix + "cross-zone-load-balancing-enabled", setting: SettingCrossZone, legacy: true,
 		doc: "As `mooring.nlb/cross-zone`."})
 	keyProxyAll = define(traffic, convert(oneOf("*"), func(string) bool { return true }), annotation{name: AWSPrefix + "proxy-protocol", setting: SettingProxyProtocol,
-		doc: "As `mooring.nlb/proxy-protocol: \"true\"`. Outranks the next key."})
+		doc: "As `mooring.nlb/proxy-protocol: \"true\"`. Outranks `…proxy-protocol-per-target-group`."})
 	keyProxyPorts = define(traffic, portList, annotation{name: AWSPrefix + "proxy-protocol-per-target-group", setting: SettingProxyProtocol,
 		doc: "Turns PROXY protocol on for these ports and off for the rest."})
 	keyMergePorts = define(traffic, boolean, annotation{name: AWSPrefix + "enable-tcp-udp-listener",
@@ -205,7 +205,7 @@ var (
 	keyHealthyThreshold = define(checks, number(2, 10), annotation{name: AWSPrefix + "healthcheck-healthy-threshold", setting: SettingCheckTiming, legacy: true,
 		doc: "Passes in a row that make a target healthy."})
 	keyUnhealthyThreshold = define(checks, number(2, 10), annotation{name: AWSPrefix + "healthcheck-unhealthy-threshold", setting: SettingCheckTiming, legacy: true,
-		doc: "Failures in a row that make it unhealthy."})
+		doc: "Failures in a row that make a target unhealthy."})
 
 	keySourceRanges = define(access, rangeList, annotation{name: betaPrefix + "load-balancer-source-ranges", legacy: true, firewall: true,
 		doc: "The clients that may connect; by default, all. `spec.loadBalancerSourceRanges` outranks it."})

@@ -37,19 +37,14 @@ func (p *parser) unknown(name string, from source) {
 // Mooring's prefix from the AWS controllers'.
 func shorten(key string) (short string, own, ours bool) {
 	key = strings.ToLower(trim(key[:min(len(key), maxKeyLength)]))
-	domain, name, hasDomain := strings.Cut(key, "/")
-	if !hasDomain {
-		domain, name = "", key
-	}
-	const ownDomain, awsStart = "mooring.nlb", "aws-load-balancer-"
+	domain, name := cutDomain(key)
+	const awsStart = "aws-load-balancer-"
 	switch {
-	case domain == "mooring" || domain == "nlb.mooring" || strings.HasPrefix(domain, "mooring.") || within(domain, ownDomain, typoDistance):
+	case domain == "mooring" || domain == "nlb.mooring" || strings.HasPrefix(domain, "mooring.") || within(domain+"/", ownPrefix, typoDistance):
 		return name, true, true
-	case !hasDomain && strings.HasPrefix(name, ownDomain):
-		return strings.TrimLeft(name[len(ownDomain):], ".-_"), true, true
 	case within(name, sourceRangesName, 2*typoDistance):
 		return "source-ranges", false, true
-	case strings.HasPrefix(name, "actions.") && within(domain+"/", betaPrefix, typoDistance):
+	case within(domain+"/", betaPrefix, typoDistance) && startsLike(name, "actions."):
 		return name, false, true
 	case !strings.Contains(name, "load") && !strings.Contains(name, "balanc"):
 		return "", false, false
@@ -62,6 +57,24 @@ func shorten(key string) (short string, own, ours bool) {
 		}
 	}
 	return short, false, best <= typoDistance
+}
+
+// cutDomain also cuts a known domain that has lost its slash.
+func cutDomain(key string) (domain, name string) {
+	if domain, name, found := strings.Cut(key, "/"); found {
+		return domain, name
+	}
+	for _, prefix := range []string{ownPrefix, betaPrefix} {
+		domain := strings.TrimSuffix(prefix, "/")
+		if name, found := strings.CutPrefix(key, domain); found {
+			return domain, strings.TrimLeft(name, ".-_")
+		}
+	}
+	return "", key
+}
+
+func startsLike(text, start string) bool {
+	return within(text[:min(len(text), len(start))], start, typoDistance)
 }
 
 func within(a, b string, distance int) bool {
@@ -89,6 +102,7 @@ func nearestKey(short string, own bool) (nearest *annotation, near bool) {
 		name := row.shortName()
 		distance := levenshtein.ComputeDistance(short, name)
 		isNear := distance <= max(typoDistance, len(name)/4) || len(short) > typoDistance && strings.HasPrefix(name, short)
+		isNear = isNear || strings.HasSuffix(name, ".") && startsLike(short, name)
 		// Near ones come first, then the closer, then the one with the same prefix.
 		score := 2 * distance
 		if !isNear {
