@@ -1,0 +1,108 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// These limits keep an [Address] and its reports well within what etcd stores.
+const (
+	MaxListeners    = 100
+	MaxSourceRanges = 1000
+	MaxTargets      = 5000
+	// MaxServers bounds listeners times targets.
+	MaxServers = 10000
+	// MaxSeconds is the longest timeout, 24 days: HAProxy counts milliseconds in 31 bits.
+	MaxSeconds = 24 * 24 * 60 * 60
+
+	maxThreshold = 100
+	maxPort      = 65535
+)
+
+var (
+	checkPath    = regexp.MustCompile(`^/[!-~]{0,999}$`)
+	successCodes = regexp.MustCompile(`^[1-5]\d\d(-[1-5]\d\d)?(,[1-5]\d\d(-[1-5]\d\d)?){0,19}$`)
+)
+
+// Validate finds what an agent could not safely put in HAProxy's configuration.
+// The agent does not rely on the schema, nor on the controller, to have done so.
+func (p Proxy) Validate() error {
+	if len(p.Listeners) > MaxListeners {
+		return fmt.Errorf("%d ports are more than the limit of %d", len(p.Listeners), MaxListeners)
+	}
+	if len(p.SourceRanges) > MaxSourceRanges {
+		return fmt.Errorf("%d source ranges are more than the limit of %d", len(p.SourceRanges), MaxSourceRanges)
+	}
+	if limit := TargetLimit(len(p.Listeners)); len(p.Targets) > limit {
+		return fmt.Errorf("%d targets are more than the limit of %d", len(p.Targets), limit)
+	}
+	ports := map[int32]bool{}
+	for _, listener := range p.Listeners {
+		if ports[listener.Port] {
+			return fmt.Errorf("port %d is listed twice", listener.Port)
+		}
+		ports[listener.Port] = true
+		if err := listener.validate(); err != nil {
+			return fmt.Errorf("port %d: %w", listener.Port, err)
+		}
+	}
+	targets := map[netip.Addr]bool{}
+	for _, target := range p.Targets {
+		if !Usable(target.Address) || targets[target.Address] {
+			return fmt.Errorf("the target %q is repeated or is not a unicast address", target.Address)
+		}
+		targets[target.Address] = true
+	}
+	for _, prefix := range p.SourceRanges {
+		if !prefix.IsValid() {
+			return errors.New("a source range is empty")
+		}
+	}
+	return nil
+}
+
+// TargetLimit is how many targets an address with so many listeners may have.
+func TargetLimit(listeners int) int { return min(MaxTargets, MaxServers/max(listeners, 1)) }
+
+func (l Listener) validate() error {
+	return errors.Join(
+		within("the port", l.Port, 1, maxPort),
+		within("the node port", l.NodePort, 1, maxPort),
+		within("the idle timeout in seconds", l.IdleTimeoutSeconds, 1, MaxSeconds),
+		l.Check.Validate(),
+	)
+}
+
+// Validate finds what is wrong with a check.
+func (c Check) Validate() error {
+	switch c.Protocol {
+	case nlb.TCP:
+	case nlb.HTTP, nlb.HTTPS:
+		if !checkPath.MatchString(c.Path) {
+			return fmt.Errorf("the check's path %.80q must start with / and have at most 1,000 ASCII characters, none of them a space", c.Path)
+		}
+		if !successCodes.MatchString(c.SuccessCodes) {
+			return fmt.Errorf("the check's success codes %.80q are not a list such as 200,300-399", c.SuccessCodes)
+		}
+	default:
+		return fmt.Errorf("the check's protocol %.80q is not TCP, HTTP or HTTPS", c.Protocol)
+	}
+	return errors.Join(
+		within("the check's port", c.Port, 0, maxPort),
+		within("the check's interval in seconds", c.IntervalSeconds, 1, MaxSeconds),
+		within("the check's timeout in seconds", c.TimeoutSeconds, 1, MaxSeconds),
+		within("the healthy threshold", c.HealthyThreshold, 1, maxThreshold),
+		within("the unhealthy threshold", c.UnhealthyThreshold, 1, maxThreshold),
+	)
+}
+
+func within(what string, value, lowest, highest int32) error {
+	if value < lowest || value > highest {
+		return fmt.Errorf("%s is %d, outside %d to %d", what, value, lowest, highest)
+	}
+	return nil
+}

@@ -1,0 +1,294 @@
+package haproxy
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/mooring-nlb/mooring/internal/agent/api"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// planner makes one plan.
+type planner struct {
+	*backend
+	req   *nlb.Request
+	rules rules
+	fleet fleet
+	plan  *nlb.Plan
+}
+
+// slot is a Service's place for an address of one family.
+type slot struct {
+	wish
+	// held has two records while the address is being changed.
+	held []*api.Address
+	// keeper is the one of them that the Service asks for, if any.
+	keeper *api.Address
+	// claim is set if there is no keeper and an address can be had.
+	claim *claim
+}
+
+// Plan implements [nlb.Backend].
+func (b *backend) Plan(ctx context.Context, req *nlb.Request) (*nlb.Plan, error) {
+	p := &planner{
+		backend: b, req: req,
+		rules: rules{pools: b.pools, spec: req.Spec, namespace: req.Owner.Namespace},
+		plan:  &nlb.Plan{State: nlb.State{Phase: nlb.Absent}},
+	}
+	records, err := p.ownRecords(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if req.Spec == nil {
+		p.planRemoval(records)
+		return p.plan, nil
+	}
+	if p.fleet, err = b.hosts.read(ctx); err != nil {
+		return nil, err
+	}
+	slots, err := p.fillSlots(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	p.describe(slots)
+	if live := len(records) > 0; req.Problems.Blocks(live) || p.plan.Problems.Blocks(live) {
+		p.followTargets(records)
+	} else {
+		p.planChanges(slots, records)
+	}
+	return p.plan, nil
+}
+
+func (p *planner) ownRecords(ctx context.Context) ([]*api.Address, error) {
+	records, err := p.store.ofService(ctx, p.req.Owner)
+	if err != nil {
+		return nil, err
+	}
+	// A published address is looked up by name too, in case its label was lost.
+	for _, ip := range p.req.PublishedAddresses {
+		if api.Usable(ip) && !slices.ContainsFunc(records, func(r *api.Address) bool { return r.IP() == ip }) {
+			record, err := p.store.get(ctx, ip)
+			if err != nil {
+				return nil, err
+			}
+			if record != nil {
+				records = append(records, record)
+			}
+		}
+	}
+	return slices.DeleteFunc(records, func(r *api.Address) bool { return !p.isOwn(r) }), nil
+}
+
+// isOwn goes by the UID, which only a manifest that is being previewed lacks.
+func (p *planner) isOwn(record *api.Address) bool {
+	holder, asker := record.Spec.Service, p.req.Owner
+	if asker.UID == "" && p.req.Spec != nil && !record.Spec.Retained && (p.req.IsLive == nil || p.req.IsLive(holder)) {
+		asker.UID = holder.UID
+	}
+	return record.Spec.Cluster == p.cluster && holder == asker
+}
+
+func (p *planner) planRemoval(records []*api.Address) {
+	for _, record := range records {
+		switch {
+		case !p.req.Retain:
+			p.plan.Add("release "+record.IP().String(), p.release(record))
+		case !record.Spec.Retained:
+			// The node ports will go to other Services, so nothing may point at them.
+			spec := record.Spec
+			spec.Retained, spec.Change, spec.Proxy = true, nil, api.Proxy{}
+			p.plan.Add(fmt.Sprintf("retain %s for adoption", record.IP()), p.rewrite(record, spec))
+		}
+	}
+	if len(p.plan.Steps) > 0 {
+		p.plan.State = nlb.State{Phase: nlb.Active, ID: records[0].IP().String(), Frontends: p.frontends(records)}
+	}
+}
+
+func (p *planner) release(record *api.Address) func(context.Context) error {
+	return func(ctx context.Context) error { return p.store.delete(ctx, record) }
+}
+
+func (p *planner) rewrite(record *api.Address, spec api.AddressSpec) func(context.Context) error {
+	return func(ctx context.Context) error { return p.store.update(ctx, record, spec) }
+}
+
+// fillSlots decides which address of each family the Service should have.
+func (p *planner) fillSlots(ctx context.Context, records []*api.Address) ([]*slot, error) {
+	poolProblems := p.rules.checkPools()
+	p.plan.Problems.Append(poolProblems...)
+	var slots []*slot
+	for _, f := range families {
+		s := &slot{wish: wishOf(p.req.Spec, f)}
+		slots = append(slots, s)
+		for _, record := range records {
+			if !f.has(record.IP()) {
+				continue
+			}
+			s.held = append(s.held, record)
+			wanted := s.need != nlb.Unwanted && p.rules.accepts(s.wish, record.IP(), record.Spec.Pool)
+			if wanted && (s.keeper == nil || p.isPublished(record.IP())) {
+				s.keeper = record
+			}
+		}
+		switch {
+		case s.keeper != nil:
+			p.reviewKeeper(s)
+		case s.need != nlb.Unwanted && (len(poolProblems) == 0 || s.named.IP.IsValid()):
+			if err := p.seek(ctx, s); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return slots, nil
+}
+
+// reviewKeeper reports an address that could not be assigned today. It stays.
+func (p *planner) reviewKeeper(s *slot) {
+	address := s.named
+	address.IP = s.keeper.IP()
+	problem := p.rules.checkAddress(address)
+	if problem == nil {
+		return
+	}
+	if problem.Reason != nlb.ReasonConflict {
+		problem.Severity = nlb.Fault
+		problem.Cause += ", but the Service keeps the address"
+	}
+	p.plan.Problems.Append(problem)
+}
+
+func (p *planner) seek(ctx context.Context, s *slot) error {
+	found, problem, err := p.findClaim(ctx, s.wish)
+	if s.claim = found; problem == nil {
+		return err
+	}
+	if s.need == nlb.Preferred && len(s.held) == 0 {
+		problem.Severity, problem.Reason = nlb.Note, nlb.ReasonSingleStack
+		problem.Cause = "only IPv4 is served, as " + problem.Cause
+	}
+	p.plan.Problems.Append(problem)
+	return nil
+}
+
+// followTargets is all that happens to a balancer whose Spec is refused.
+func (p *planner) followTargets(records []*api.Address) {
+	for _, record := range records {
+		if record.Spec.Retained {
+			continue
+		}
+		spec := record.Spec
+		spec.Listeners = followNodePorts(spec.Listeners, p.req.Spec)
+		spec.Targets = p.targets(len(spec.Listeners))
+		p.planUpdate(record, spec)
+	}
+}
+
+func (p *planner) targets(listeners int) []api.Target {
+	targets, problems := targetsOf(p.req, listeners)
+	p.plan.Problems.Append(problems...)
+	return targets
+}
+
+func (p *planner) planUpdate(record *api.Address, spec api.AddressSpec) {
+	changes := differences(record.Spec.Proxy, spec.Proxy)
+	if record.Spec.Retained != spec.Retained || record.Spec.Pool != spec.Pool || record.Labels[serviceLabel] != labelOf(spec.Service) {
+		changes = append(changes, "update the record")
+	}
+	if len(changes) > 0 {
+		p.plan.Add(fmt.Sprintf("%s on %s", strings.Join(changes, "; "), record.IP()), p.rewrite(record, spec))
+	}
+}
+
+func (p *planner) planChanges(slots []*slot, records []*api.Address) {
+	asked := p.req.Spec
+	proxy := api.Proxy{
+		Listeners: listenersOf(asked), Targets: p.targets(len(asked.Ports)),
+		SourceRanges: asked.Firewall.SourceRanges, Affinity: asked.Affinity,
+	}
+	// The named address is adopted last, as it is what leads to its sibling.
+	if adopted(asked).Is4() {
+		slots = []*slot{slots[1], slots[0]}
+	}
+	var earlier *nlb.Step
+	for _, s := range slots {
+		for _, record := range s.held {
+			if p.planRelease(s, record) {
+				continue
+			}
+			spec := record.Spec
+			spec.Retained, spec.Proxy = false, proxy
+			if offering := p.pools.offering(record.IP()); offering != nil {
+				spec.Pool = offering.name
+			}
+			p.planUpdate(record, spec)
+		}
+		if s.claim != nil {
+			step := p.planClaim(s, api.AddressSpec{Cluster: p.cluster, Service: p.req.Owner, Proxy: proxy}, earlier)
+			if s.claim.leftover != nil {
+				earlier = step
+			}
+		}
+	}
+	p.identifyChange(records)
+}
+
+// planRelease gives up an address that the Service no longer asks for, and
+// reports whether that happens at once.
+func (p *planner) planRelease(s *slot, record *api.Address) bool {
+	switch {
+	case s.need == nlb.Unwanted:
+		p.plan.AddGated(nlb.Disruptive, "release "+record.IP().String(), p.release(record))
+	case s.keeper == nil || s.keeper == record:
+	case p.isPublished(s.keeper.IP()) && !p.isPublished(record.IP()):
+		// Consent was given when the keeper was assigned.
+		p.plan.Add(fmt.Sprintf("release %s, which %s has replaced", record.IP(), s.keeper.IP()), p.release(record))
+		return true
+	default:
+		p.plan.WaitFor(fmt.Sprintf("%s to serve and be published in place of %s", s.keeper.IP(), record.IP()), time.Second)
+	}
+	return false
+}
+
+func (p *planner) planClaim(s *slot, spec api.AddressSpec, after *nlb.Step) *nlb.Step {
+	givenUp := slices.Clone(p.req.PublishedAddresses)
+	for _, record := range s.held {
+		givenUp = append(givenUp, record.IP())
+	}
+	givenUp = slices.DeleteFunc(givenUp, func(ip netip.Addr) bool { return !s.family.has(ip) || ip == s.claim.ip })
+	if len(givenUp) == 0 {
+		return p.plan.Add(s.claim.String(), func(ctx context.Context) error { return p.take(ctx, s.claim, spec) }, after)
+	}
+	summary := fmt.Sprintf("%s in place of %s", s.claim, givenUp[0])
+	return p.plan.AddGated(nlb.Disruptive, summary, func(ctx context.Context) error {
+		spec.Change = &api.Change{ID: p.plan.ChangeID(), Steps: p.gatedSummaries()}
+		return p.take(ctx, s.claim, spec)
+	}, after)
+}
+
+func (p *planner) gatedSummaries() []string {
+	var summaries []string
+	for _, step := range p.plan.Gated() {
+		summaries = append(summaries, step.Summary)
+	}
+	return summaries
+}
+
+// identifyChange ties an approval to these very records, so that it does not
+// fit again once the Service has moved away from an address and back.
+func (p *planner) identifyChange(records []*api.Address) {
+	p.plan.Basis = string(p.req.Owner.UID)
+	pending := p.gatedSummaries()
+	for _, record := range records {
+		p.plan.Basis += " " + string(record.UID)
+		if change := record.Spec.Change; change != nil && sets.New(change.Steps...).HasAll(pending...) {
+			p.plan.Resumes = change.ID
+		}
+	}
+}

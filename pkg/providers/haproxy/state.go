@@ -1,0 +1,166 @@
+package haproxy
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/mooring-nlb/mooring/internal/agent/api"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// describe fills in the plan's state, and what the agents have to say.
+func (p *planner) describe(slots []*slot) {
+	var shown, serving []*api.Address
+	complete, published := true, false
+	for _, s := range slots {
+		for _, record := range s.held {
+			p.hearAgents(record)
+		}
+		record := p.shown(s)
+		if record == nil {
+			complete = complete && s.need != nlb.Required
+			continue
+		}
+		shown = append(shown, record)
+		published = published || slices.ContainsFunc(s.held, func(r *api.Address) bool { return p.isPublished(r.IP()) })
+		if p.isPublished(record.IP()) || p.isServed(record) {
+			serving = append(serving, record)
+		} else {
+			complete = false
+		}
+	}
+	if len(shown) == 0 {
+		return
+	}
+	state := &p.plan.State
+	state.Phase = nlb.Provisioning
+	if len(serving) > 0 && (complete || published) {
+		state.Phase, state.Publishable, shown = nlb.Active, true, serving
+	}
+	state.ID, state.Frontends = shown[0].IP().String(), p.frontends(shown)
+	if offering := p.pools.offering(shown[0].IP()); offering != nil {
+		state.Scheme = offering.scheme
+	}
+	p.describeListeners(shown[0])
+	p.plan.Problems.Append(p.fleet.problems()...)
+}
+
+// shown picks the address that clients should be told of: during a change, the
+// old one until the new one works as well.
+func (p *planner) shown(s *slot) *api.Address {
+	if len(s.held) == 0 {
+		return nil
+	}
+	old := s.held[max(0, slices.IndexFunc(s.held, func(r *api.Address) bool { return p.isPublished(r.IP()) }))]
+	if s.keeper != nil && p.isServed(s.keeper) && (p.hasHealthyTarget(s.keeper) || !p.hasHealthyTarget(old)) {
+		return s.keeper
+	}
+	return old
+}
+
+func (p *planner) frontends(records []*api.Address) []nlb.Frontend {
+	var frontends []nlb.Frontend
+	for _, record := range records {
+		if len(frontends) == 0 || frontends[len(frontends)-1].Subnet != record.Spec.Pool {
+			frontends = append(frontends, nlb.Frontend{Subnet: record.Spec.Pool})
+		}
+		frontend := &frontends[len(frontends)-1]
+		frontend.Addresses = append(frontend.Addresses, record.IP())
+		if p.req.Spec != nil && wishOf(p.req.Spec, familyOf(record.IP())).named.IP == record.IP() {
+			frontend.Static = true
+		}
+	}
+	return frontends
+}
+
+// isServed reports whether the active host has every listener of a record.
+func (p *planner) isServed(record *api.Address) bool {
+	h, report := p.witness(record)
+	return report != nil && h.status.Active && len(record.Spec.Listeners) > 0 &&
+		!slices.ContainsFunc(record.Spec.Listeners, func(l api.Listener) bool { return report.Listener(l.Port) == nil })
+}
+
+// witness returns the current report that is closest to what clients see.
+func (p *planner) witness(record *api.Address) (host, *api.Report) {
+	for _, h := range p.fleet.current() {
+		if report := record.Status.Report(h.name); report != nil {
+			return h, report
+		}
+	}
+	return host{}, nil
+}
+
+func (p *planner) hasHealthyTarget(record *api.Address) bool {
+	_, report := p.witness(record)
+	return report != nil && slices.ContainsFunc(report.Listeners, func(l api.ListenerReport) bool {
+		return slices.ContainsFunc(l.Targets, func(g api.TargetGroup) bool { return g.Health == nlb.Healthy })
+	})
+}
+
+// hearAgents passes on the agents' errors, and waits for those that lag.
+func (p *planner) hearAgents(record *api.Address) {
+	// Notify cuts these waits short.
+	const patience = 5 * time.Second
+	current := p.fleet.current()
+	if (len(current) == 0 || !current[0].status.Active) && !p.isPublished(record.IP()) {
+		p.plan.WaitFor("a balancer host to take "+record.IP().String(), patience)
+	}
+	for _, h := range current {
+		switch report := record.Status.Report(h.name); {
+		case report == nil || report.ObservedGeneration < record.Generation:
+			p.plan.WaitFor(fmt.Sprintf("%s to configure %s", h.name, record.IP()), patience)
+		case report.Error != "":
+			p.plan.Problems.Add(nlb.Fault, nlb.ReasonBalancerFailed, nlb.Origin{},
+				fmt.Sprintf("%s does not serve %s as asked: %s", h.name, record.IP(), report.Error),
+				"mend that on the host, or change the Service")
+		}
+	}
+}
+
+func (p *planner) describeListeners(record *api.Address) {
+	state := &p.plan.State
+	h, report := p.witness(record)
+	state.HealthAsOf = h.heard
+	for _, listener := range record.Spec.Listeners {
+		reported := reportedTargets(report, listener.Port)
+		described := nlb.ListenerState{Port: listener.Port, Protocol: nlb.TCP, Check: probeOf(listener.Check)}
+		add := func(ip netip.Addr, node string, group api.TargetGroup) {
+			described.Targets = append(described.Targets, nlb.TargetState{
+				ID: ip.String(), Port: listener.NodePort, Node: node, Health: group.Health, Detail: group.Detail,
+			})
+		}
+		for _, target := range record.Spec.Targets {
+			group, ok := reported[target.Address]
+			switch {
+			case len(p.fleet.current()) == 0:
+				group = api.TargetGroup{Health: nlb.Unreported, Detail: "no agent is reporting"}
+			case report != nil && report.Error != "" && report.Listener(listener.Port) == nil:
+				group = api.TargetGroup{Health: nlb.Unused, Detail: report.Error}
+			case !ok || group.Health == nlb.Draining:
+				group = api.TargetGroup{Health: nlb.Registering}
+			}
+			add(target.Address, target.Node, group)
+			delete(reported, target.Address)
+		}
+		for _, ip := range slices.SortedFunc(maps.Keys(reported), netip.Addr.Compare) {
+			add(ip, "", api.TargetGroup{Health: nlb.Draining})
+		}
+		state.Listeners = append(state.Listeners, described)
+	}
+}
+
+func reportedTargets(report *api.Report, port int32) map[netip.Addr]api.TargetGroup {
+	if report == nil || report.Listener(port) == nil {
+		return nil
+	}
+	targets := map[netip.Addr]api.TargetGroup{}
+	for _, group := range report.Listener(port).Targets {
+		for _, ip := range group.Addresses {
+			targets[ip] = group
+		}
+	}
+	return targets
+}
