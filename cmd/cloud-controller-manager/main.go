@@ -1,0 +1,17 @@
+// Command cloud-controller-manager is Mooring's controller.
+package main
+
+import (
+	"os"
+
+	"k8s.io/component-base/cli"
+	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/version"
+
+	"github.com/mooring-nlb/mooring/internal/manager"
+)
+
+func main() {
+	os.Exit(cli.Run(manager.NewCommand()))
+}

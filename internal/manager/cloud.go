@@ -1,0 +1,106 @@
+package manager
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"k8s.io/client-go/rest"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+
+	"github.com/mooring-nlb/mooring/pkg/controller"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers"
+)
+
+// cloud is an open provider, as the stock controllers see one.
+type cloud struct {
+	*providers.Cloud
+	provider providers.Provider
+	config   *nlb.Config
+	settings settings
+	// balancer is set only if the stock service controller runs.
+	balancer cloudprovider.LoadBalancer
+}
+
+// open checks the whole configuration, and reports all that is wrong with it at once.
+func open(ctx context.Context, completed *config.CompletedConfig, own settings) (*cloud, error) {
+	shared := completed.ComponentConfig.KubeCloudShared
+	errs := []error{own.check()}
+	if shared.ConfigureCloudRoutes {
+		errs = append(errs, errors.New("--configure-cloud-routes=true: Mooring manages no routes; "+
+			"remove the flag, and use a network plugin that needs none"))
+	}
+
+	c := &cloud{settings: own}
+	var err error
+	c.config, err = readConfig(own.configFile)
+	errs = append(errs, err)
+	if err == nil && enabled(completed, controller.Name) && !enabled(completed, names.ServiceLBController) &&
+		(c.config == nil || len(c.config.Classes) == 0) {
+		errs = append(errs, fmt.Errorf("without %s only classes are served, and none is configured; "+
+			"define one in --mooring-config, or change --controllers", names.ServiceLBController))
+	}
+
+	if c.provider, err = providers.Lookup(shared.CloudProvider.Name); err == nil {
+		c.Cloud, err = openProvider(ctx, c.provider, completed)
+	}
+	if err := errors.Join(append(errs, err)...); err != nil {
+		return nil, err
+	}
+
+	if !own.leaseNamed && runsBesideAnother(completed) {
+		completed.ComponentConfig.Generic.LeaderElection.ResourceName = controller.Name
+	}
+	return c, nil
+}
+
+func readConfig(path string) (*nlb.Config, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("--mooring-config: %w", err)
+	}
+	defer file.Close()
+	config, err := nlb.ReadConfig(file)
+	if err != nil {
+		return nil, fmt.Errorf("--mooring-config %s: %w", path, err)
+	}
+	return config, nil
+}
+
+func openProvider(ctx context.Context, provider providers.Provider, completed *config.CompletedConfig) (*providers.Cloud, error) {
+	shared := completed.ComponentConfig.KubeCloudShared
+	options := providers.Options{ClusterName: shared.ClusterName, Kubernetes: rest.CopyConfig(completed.Kubeconfig)}
+	if path := shared.CloudProvider.CloudConfigFile; path != "" {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("--cloud-config: %w", err)
+		}
+		options.Config = bytes.NewReader(text)
+	}
+	opened, err := provider.Open(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("open the cloud provider %s: %w", provider.Name, err)
+	}
+	return opened, nil
+}
+
+func (*cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
+
+func (c *cloud) ProviderName() string { return c.provider.Name }
+func (c *cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) {
+	return c.balancer, c.balancer != nil
+}
+func (c *cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return c.Nodes, c.Nodes != nil }
+func (*cloud) Instances() (cloudprovider.Instances, bool)       { return nil, false }
+func (*cloud) Zones() (cloudprovider.Zones, bool)               { return nil, false }
+func (*cloud) Clusters() (cloudprovider.Clusters, bool)         { return nil, false }
+func (*cloud) Routes() (cloudprovider.Routes, bool)             { return nil, false }
+func (*cloud) HasClusterID() bool                               { return true }

@@ -1,0 +1,192 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/pkg/healthcheck"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// errYielded ends a poll or an audit that made way for more urgent work.
+var errYielded = errors.New("interrupted by more urgent work")
+
+// converge asks the back end, with the freshness that the trigger calls for.
+func (t *turn) converge(ctx context.Context) nlb.Result {
+	switch t.trigger {
+	case poll:
+		return t.convergeAfresh(ctx, nlb.FreshHealth, false)
+	case audit:
+		// What is due anyway goes first, so that whatever is left is drift.
+		due := nlb.Converge(ctx, t.backend, t.req)
+		t.recount(ctx, due)
+		return t.convergeAfresh(ctx, nlb.FreshAll, isAtRest(due) && len(t.cloudBlockers(due)) == 0)
+	default:
+		result := nlb.Converge(ctx, t.backend, t.req)
+		t.recount(ctx, result)
+		return result
+	}
+}
+
+func (t *turn) convergeAfresh(ctx context.Context, freshness nlb.Freshness, findsDrift bool) nlb.Result {
+	req := t.req
+	req.Freshness = freshness
+	result := nlb.Converge(ctx, backgroundReader{t.backend, t}, req)
+	switch {
+	case errors.Is(result.Err, errYielded):
+		t.queue.add(t.key, t.trigger)
+		return result
+	case result.Err != nil && result.State.Phase == "":
+		t.readErr = result.Err
+		t.failedReads++
+	case freshness == nlb.FreshAll:
+		t.readErr, t.failedReads = nil, 0
+	}
+	if findsDrift && result.State.Phase != "" {
+		t.motive = drifted
+	}
+	t.recount(ctx, result)
+	return result
+}
+
+// backgroundReader makes the fresh read of a poll or an audit background work,
+// which gives way to an edit. The steps that it leads to are not: they repair
+// something, and a write that is broken off leaves its outcome unknown.
+type backgroundReader struct {
+	nlb.Backend
+	turn *turn
+}
+
+func (r backgroundReader) Plan(ctx context.Context, req *nlb.Request) (*nlb.Plan, error) {
+	if req.Freshness == nlb.Cached {
+		return r.Backend.Plan(ctx, req)
+	}
+	ctx, cancel := context.WithCancel(nlb.Background(ctx))
+	defer cancel()
+	defer context.AfterFunc(r.turn.yield, cancel)()
+
+	var plan *nlb.Plan
+	err := r.turn.spend(ctx, req.Freshness, r.turn.ports)
+	if err == nil {
+		plan, err = r.Backend.Plan(ctx, req)
+	}
+	// A plan that was broken off may have taken that for a problem of the Service's.
+	if r.turn.yield.Err() != nil {
+		return nil, errYielded
+	}
+	return plan, err
+}
+
+func isAtRest(result nlb.Result) bool { return result.Err == nil && len(result.Waits) == 0 }
+
+// recount tells of the steps that were taken. Following targets is routine, and
+// goes to the log alone.
+func (t *turn) recount(ctx context.Context, result nlb.Result) {
+	summaries := make([]string, len(result.Applied))
+	for i, step := range result.Applied {
+		summaries[i] = step.Summary
+		klog.FromContext(ctx).Info("Applied a step", "step", step.Summary, "trigger", t.trigger)
+	}
+	switch steps := strings.Join(summaries, "; "); {
+	case steps == "":
+	case t.motive == drifted:
+		driftRepairs.Add(float64(len(summaries)))
+		t.event(ctx, t.req.Owner, v1.EventTypeWarning, reasonDriftRepaired, "the cloud no longer matched the Service; Mooring had to: "+steps)
+	case t.motive == edited:
+		t.event(ctx, t.req.Owner, v1.EventTypeNormal, reasonApplied, steps)
+	}
+	if isAtRest(result) {
+		t.motive = routine
+	}
+}
+
+// blockers returns the problems that keep a request from being applied.
+func blockers(result nlb.Result) nlb.Problems {
+	if result.State.Phase == nlb.Absent {
+		return result.Problems.With(nlb.Refusal, nlb.Doubt)
+	}
+	return result.Problems.With(nlb.Refusal)
+}
+
+// cloudBlockers returns the blockers that may pass without an edit.
+func (t *turn) cloudBlockers(result nlb.Result) nlb.Problems {
+	if result.State.Phase == nlb.Foreign || t.req.Problems.Blocks(result.State.Phase != nlb.Absent) {
+		return nil
+	}
+	return slices.DeleteFunc(blockers(result), func(problem *nlb.Problem) bool { return problem.Reason == nlb.ReasonApprovalRequired })
+}
+
+// scheduleRetry arranges the next attempt at what is unfinished.
+func (t *turn) scheduleRetry(result nlb.Result) {
+	ceiling := 2 * time.Minute
+	if result.Problems.Has(nlb.ReasonAddressBusy) || result.Problems.Has(nlb.ReasonAddressesExhausted) || result.Problems.Has(nlb.ReasonInUse) {
+		// Somebody is probably releasing it, and watching.
+		ceiling = 20 * time.Second
+	}
+	failedRead := t.readErr != nil && errors.Is(result.Err, t.readErr)
+	if failedRead {
+		t.queue.schedule(t.key, audit, t.backOff(2*time.Second, t.failedReads, ceiling))
+		return
+	}
+
+	retry := result.RetryAfter()
+	if result.Err == nil {
+		t.failures = 0
+	} else {
+		t.failures++
+		if delay := t.backOff(500*time.Millisecond, t.failures, min(ceiling, time.Minute)); retry == 0 || delay < retry {
+			retry = delay
+		}
+	}
+	t.queue.schedule(t.key, follow, retry)
+
+	switch blocked := retry == 0 && len(t.cloudBlockers(result)) > 0; {
+	case blocked && (t.blocks == 0 || t.trigger == audit):
+		// The cause may be in the back end's cache, so only an audit sees it pass.
+		t.blocks++
+		t.queue.schedule(t.key, audit, t.backOff(2*time.Second, t.blocks, ceiling))
+	case !blocked && t.readErr == nil:
+		t.blocks = 0
+		t.queue.schedule(t.key, audit, 0)
+	}
+}
+
+// backOff doubles the first delay with each further attempt.
+func (c *Controller) backOff(first time.Duration, attempt int, ceiling time.Duration) time.Duration {
+	return c.scaled(min(first<<min(attempt-1, 20), ceiling))
+}
+
+// schedulePoll arranges to read target health again, while it is unsettled.
+// The interval doubles up to a ceiling, which rises for what lasts.
+func (t *turn) schedulePoll(result nlb.Result, diagnosis healthcheck.Diagnosis) {
+	now, outlook := time.Now(), diagnosis.Outlook
+	if diagnosis.Reason == healthcheck.ReasonProvisioning && result.Settled() {
+		outlook = healthcheck.Changing
+	}
+	if outlook > t.outlook || len(result.Applied) > 0 {
+		t.watchedSince = now
+	}
+	t.outlook = outlook
+	if outlook == healthcheck.Steady {
+		t.pollDue = time.Time{}
+		t.queue.schedule(t.key, poll, 0)
+		return
+	}
+	first, ceiling := 4*time.Second, 30*time.Second
+	if outlook == healthcheck.Awaited {
+		first, ceiling = 500*time.Millisecond, 10*time.Second
+	}
+	watched := now.Sub(t.watchedSince)
+	delay := min(t.scaled(first)+watched, max(t.scaled(ceiling), watched/20), t.options.AuditPeriod)
+	// A stream of other changes must not keep putting the poll off.
+	if due := now.Add(delay); t.trigger.isBackground() || !t.pollDue.After(now) || due.Before(t.pollDue) {
+		t.pollDue = due
+		t.queue.schedule(t.key, poll, delay)
+	}
+}

@@ -1,0 +1,252 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/pkg/healthcheck"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// syncTimeout frees a worker whose call never returns. It is long, since calls
+// may queue for the cloud's rate limits.
+const syncTimeout = 10 * time.Minute
+
+// errUnfinished is the outcome of a sync that has more to do and will be back.
+var errUnfinished = errors.New("the balancer is not as requested yet")
+
+// turn is one sync of one Service.
+type turn struct {
+	*Controller
+	*job
+	*record
+	service *v1.Service
+	claim   claim
+	req     nlb.Request
+	// evidence is gathered along with the request.
+	evidence healthcheck.Evidence
+}
+
+// sync brings one Service's balancer and status up to date, as far as that can
+// be done without waiting, and arranges to come back for the rest.
+func (c *Controller) sync(ctx context.Context, job *job) error {
+	service := c.currentService(job.key)
+	if service == nil || c.claim(service) == unclaimed {
+		c.forget(job.key)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	logger := klog.LoggerWithValues(klog.FromContext(ctx), "service", job.key)
+	ctx = klog.NewContext(ctx, logger)
+	t := &turn{Controller: c, job: job, record: c.recordFor(service), service: service, claim: c.claim(service)}
+
+	if job.trigger == restate {
+		if err := t.restate(ctx); err != nil {
+			logger.Error(err, "Could not restore the status")
+			c.queue.add(job.key, follow)
+		}
+		return nil
+	}
+	started := time.Now()
+	result := t.run(ctx)
+	if errors.Is(ctx.Err(), context.Canceled) || errors.Is(result.Err, errYielded) {
+		return result.Err
+	}
+	syncDuration.WithLabelValues(job.trigger.String(), resultLabel(result)).Observe(time.Since(started).Seconds())
+	t.scheduleRetry(result)
+	switch {
+	case result.Err != nil:
+		logger.Error(result.Err, "Sync failed", "trigger", job.trigger, "attempts", max(t.failures, t.failedReads))
+		return result.Err
+	case len(blockers(result)) > 0:
+		return errors.New(blockers(result).String())
+	case !result.Settled():
+		return errUnfinished
+	}
+	return nil
+}
+
+func resultLabel(result nlb.Result) string {
+	switch {
+	case result.Err != nil:
+		return "error"
+	case len(blockers(result)) > 0:
+		return "blocked"
+	case !result.Settled():
+		return "waiting"
+	}
+	return "settled"
+}
+
+// run returns the back end's result, with our own failures added to its Err.
+func (t *turn) run(ctx context.Context) nlb.Result {
+	if t.trigger == edit {
+		t.motive, t.blocks = edited, 0
+	}
+	if t.report == nil {
+		t.report = reportOn(t.service)
+	}
+	t.req = t.request(t.service)
+	t.req.IsLive, t.req.PublishedBy = t.isLive, t.publishedBy(t.req.Owner)
+	if t.req.Spec == nil {
+		return t.cleanUp(ctx)
+	}
+	if err := t.addFinalizer(ctx); err != nil {
+		return nlb.Result{Err: err}
+	}
+	if err := t.gatherTargets(ctx); err != nil {
+		result := nlb.Result{Err: err}
+		result.Err = errors.Join(err, t.publish(ctx, t.describeSync(result)))
+		return result
+	}
+	result := t.converge(ctx)
+	if ctx.Err() != nil || errors.Is(result.Err, errYielded) {
+		return result
+	}
+	if t.claim == disowned && result.State.Phase == nlb.Absent {
+		// There is nothing whose loss would need approval.
+		t.req.Spec, t.req.Problems = nil, nil
+		return t.cleanUp(ctx)
+	}
+	return t.conclude(ctx, result)
+}
+
+// addFinalizer comes before the first cloud write. The condition that goes with
+// it marks the Service as served by us; see [wasServed].
+func (t *turn) addFinalizer(ctx context.Context) error {
+	finalizer := finalizerFor(t.service)
+	if t.claim != served || slices.Contains(t.service.Finalizers, finalizer) {
+		return nil
+	}
+	change := statusPatch{addFinalizer: finalizer}
+	if !wasServed(t.service) {
+		t.report.set(ConditionSynced, metav1.ConditionFalse, reasonInProgress, "the first sync is under way")
+		change.set = t.report.conditions
+	}
+	if err := t.patch(ctx, change); err != nil {
+		return fmt.Errorf("add the finalizer: %w", err)
+	}
+	return nil
+}
+
+func (t *turn) gatherTargets(ctx context.Context) error {
+	spec := t.req.Spec
+	// Without the pods, those that wait for their gate would be deregistered,
+	// and a report on their grace period would be withdrawn.
+	if spec.Targets == nlb.Pods || mentions(t.report.conditions, healthcheck.ReasonShortGracePeriod) {
+		if err := t.pods.await(ctx); err != nil {
+			return err
+		}
+	}
+	t.req.Endpoints = Endpoints(lookUp[discoveryv1.EndpointSlice](t.slices, byService, t.key.String()), func(name string) bool {
+		pod := t.pods.get(t.key.Namespace, name)
+		return pod != nil && pod.isGated(t.key.Name)
+	})
+	if healthcheck.DependsOnGracePeriod(spec) {
+		t.evidence.GracePeriod = t.pods.gracePeriod(t.key, t.req.Endpoints)
+	}
+
+	t.nodes.follow(spec.NodeLabels)
+	nodes := t.nodes.atLeast(t.nodeSerial)
+	// A pod on a node that has only just joined cannot wait for the next pass.
+	onNewNode := func(endpoint nlb.Endpoint) bool { return endpoint.Node != "" && !nodes.has(endpoint.Node) }
+	if t.trigger == edit || spec.Local && slices.ContainsFunc(t.req.Endpoints, onNewNode) {
+		nodes = t.nodes.latest()
+	}
+	t.nodeSerial, t.req.Nodes = nodes.serial, nodes.eligible
+	t.evidence.Excluded, t.evidence.History = nodes.excluded, &t.history
+	return nil
+}
+
+// conclude acts on the state that the back end was left in, and reports it.
+func (t *turn) conclude(ctx context.Context, result nlb.Result) nlb.Result {
+	if result.State.Phase == "" {
+		// Nothing was learnt about the balancer, so what was said of it stands.
+		result.Err = errors.Join(result.Err, t.publish(ctx, t.describeSync(result)))
+		return result
+	}
+	aliasProblems, aliasErr := t.syncAlias(ctx, result.State)
+	result.Problems.Append(aliasProblems...)
+	result.Err = errors.Join(result.Err, aliasErr, t.openGates(ctx, &t.req, result.State))
+
+	diagnosis := healthcheck.Diagnose(&t.req, result.State, t.evidence)
+	t.schedulePoll(result, diagnosis)
+	measureTargets(t.key, diagnosis)
+	t.share(t.record, func(s *shared) {
+		s.ports, s.pending = len(result.State.Listeners), result.Problems.Has(nlb.ReasonApprovalRequired)
+	})
+
+	result.Err = errors.Join(result.Err, t.publish(ctx, t.describe(result, diagnosis)))
+	// A back end may hold on to an address for as long as it is published.
+	for _, address := range t.req.PublishedAddresses {
+		if !slices.Contains(publishedAddresses(t.service), address.String()) {
+			t.queue.add(t.key, follow)
+		}
+	}
+	return result
+}
+
+// cleanUp removes what a Service had, and the finalizer last.
+func (t *turn) cleanUp(ctx context.Context) nlb.Result {
+	t.queue.schedule(t.key, poll, 0)
+	t.share(t.record, func(s *shared) { s.pending = false })
+	result := t.converge(ctx)
+	if ctx.Err() != nil || errors.Is(result.Err, errYielded) {
+		return result
+	}
+	if result.Settled() {
+		result.Err = t.deleteAliases(ctx, "")
+	}
+	if result.Settled() {
+		result.Err = t.release(ctx, result.State)
+	}
+	if !result.Settled() {
+		result.Err = errors.Join(result.Err, t.publish(ctx, t.describeCleanup(result)))
+	}
+	return result
+}
+
+// release takes our finalizers and status off a Service.
+func (t *turn) release(ctx context.Context, state nlb.State) error {
+	change := statusPatch{removeFinalizers: t.finalizersOn(t.service)}
+	if t.options.Driven && t.claim == ending {
+		// The stock controller expects to remove its own.
+		change.removeFinalizers = nil
+	}
+	if t.isReportedOn() {
+		for _, condition := range reportOn(t.service).conditions {
+			change.remove = append(change.remove, condition.Type)
+		}
+		change.replaceIngress = state.Phase != nlb.Foreign && t.mayClearIngress()
+	}
+	if t.serves(t.service) || t.service.Spec.Type != v1.ServiceTypeLoadBalancer && wasServed(t.service) {
+		for _, inherited := range t.capabilities.InheritedFinalizers {
+			if slices.Contains(t.service.Finalizers, inherited) {
+				change.removeFinalizers = append(change.removeFinalizers, inherited)
+			}
+		}
+	}
+	if err := t.patch(ctx, change); err != nil && !errors.Is(err, errGone) {
+		return fmt.Errorf("remove the finalizer: %w", err)
+	}
+	t.report = nil
+	klog.FromContext(ctx).Info("Released the Service")
+	return nil
+}
+
+// isReportedOn keeps conditions off a Service that only has the stock finalizer.
+func (t *turn) isReportedOn() bool { return t.serves(t.service) || wasServed(t.service) }
+
+// mayClearIngress leaves alone what a disowned Service's new controller has published.
+func (t *turn) mayClearIngress() bool {
+	return t.claim != disowned || !t.report.foreignIngress
+}
