@@ -1,0 +1,105 @@
+package ionos
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers/ionos/internal/api"
+)
+
+type nodesByAddress map[netip.Addr]*nlb.Node
+
+// shownNodes bounds the nodes that one report names.
+const shownNodes = 5
+
+// targetAddresses returns, in order, the addresses on a LAN that every rule should send to.
+func (p *planner) targetAddresses(ctx context.Context, lan int32) ([]netip.Addr, error) {
+	index, err := p.servers.knowing(ctx, p.req.Nodes, p.maxAge)
+	if err != nil {
+		return nil, err
+	}
+	if p.nodeAt == nil {
+		p.nodeAt = nodesByAddress{}
+	}
+	var withPod, others []netip.Addr
+	var skipped []string
+	for _, target := range p.candidates() {
+		address, err := targetAddress(index, target.Node, lan)
+		switch {
+		case err != nil:
+			skipped = append(skipped, fmt.Sprintf("%s (%v)", target.Node.Name, err))
+			continue
+		case p.req.Spec.Local && target.HasEndpoint:
+			withPod = append(withPod, address)
+		default:
+			others = append(others, address)
+		}
+		p.nodeAt[address] = target.Node
+	}
+	if len(skipped) > 0 {
+		p.plan.Problems.Append(skippedNodes(skipped, lan))
+	}
+	addresses := append(withPod, others...)
+	if len(addresses) == 0 {
+		p.plan.Problems.Add(nlb.Fault, nlb.ReasonNodeSkipped, p.req.Spec.Origins[nlb.SettingNodeLabels],
+			"no node can be a target", "add a node, or check which nodes are excluded from load balancers")
+	}
+	if limit := int(p.config.MaxTargets); limit > 0 && len(addresses) > limit {
+		p.plan.Problems.Add(nlb.Note, nlb.ReasonTargetsCapped, nlb.Origin{},
+			fmt.Sprintf("%d of %d nodes are targets", limit, len(addresses)), "raise maxTargets in the cloud config")
+		addresses = addresses[:limit]
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses), nil
+}
+
+// candidates are the nodes that the Service asks for. While no node has an
+// endpoint they are all nodes, whose checks find the first pod without a write.
+func (p *planner) candidates() []nlb.Target {
+	targets := p.req.Targets(nlb.Port{})
+	if len(targets) > 0 {
+		return targets
+	}
+	req, spec := *p.req, *p.req.Spec
+	req.Spec, spec.Targets = &spec, nlb.AllNodes
+	return req.Targets(nlb.Port{})
+}
+
+func skippedNodes(skipped []string, lan int32) *nlb.Problem {
+	cause := fmt.Sprintf("these nodes cannot be targets: %v", skipped[:min(len(skipped), shownNodes)])
+	if len(skipped) > shownNodes {
+		cause += fmt.Sprintf(" and %d more", len(skipped)-shownNodes)
+	}
+	return &nlb.Problem{
+		Severity: nlb.Fault, Reason: nlb.ReasonNodeSkipped, Cause: cause,
+		Remedy: fmt.Sprintf("attach their servers to LAN %d, or label them node.kubernetes.io/exclude-from-external-load-balancers", lan),
+	}
+}
+
+// targetAddress is a node's address on a LAN, which need not be its InternalIP.
+func targetAddress(index *serverIndex, node *nlb.Node, lan int32) (netip.Addr, error) {
+	server, err := index.find(node)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	addresses := addressesOn(server, lan)
+	for _, address := range slices.Concat(node.Addresses, addresses) {
+		if slices.Contains(addresses, address) {
+			return address, nil
+		}
+	}
+	return netip.Addr{}, fmt.Errorf("no address on LAN %d", lan)
+}
+
+func addressesOn(server api.Server, lan int32) []netip.Addr {
+	var addresses []netip.Addr
+	for _, nic := range server.NICs {
+		if nic.LAN == lan {
+			addresses = append(addresses, nic.Addresses...)
+		}
+	}
+	return addresses
+}
