@@ -45,8 +45,6 @@ type Cache struct {
 type entry struct {
 	instance *Instance // nil if EC2 does not list it
 	read     time.Time
-	// tolerance is the age that the last poll tolerated; zero if none came since the read.
-	tolerance time.Duration
 }
 
 // NewCache returns an empty cache.
@@ -112,46 +110,14 @@ func (c *Cache) Forget(ids ...string) {
 	}
 }
 
-// poll returns one instance as it was at most maxAge ago, or nil if EC2 did not list it.
-//
-// The framework polls its nodes one after another, so there is nothing
-// concurrent to merge. Instead each read takes along the other instances that
-// were polled since their last read and will soon be too old.
-func (c *Cache) poll(ctx context.Context, id string, maxAge time.Duration) (*Instance, error) {
-	defer c.markPolled(id, maxAge)
-	instance, ids := c.cachedOrDue(id, maxAge)
-	if len(ids) == 0 {
-		return instance, nil
+// cached returns an instance as it was less than maxAge ago, if that is known.
+func (c *Cache) cached(id string, maxAge time.Duration) (instance *Instance, known bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if e := c.entries[id]; e.isFresh(time.Now(), maxAge) {
+		return e.instance, true
 	}
-	fetched, err := c.byID.Get(ctx, ids...)
-	return fetched[id], err
-}
-
-func (c *Cache) cachedOrDue(id string, maxAge time.Duration) (*Instance, []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
-	if e := c.entries[id]; e.isFresh(now, maxAge) {
-		return e.instance, nil
-	}
-	ids := []string{id}
-	for other, e := range c.entries {
-		if len(ids) == maxFilterValues {
-			break
-		}
-		if other != id && e.tolerance > 0 && !e.isFresh(now, e.tolerance/2) {
-			ids = append(ids, other)
-		}
-	}
-	return nil, ids
-}
-
-func (c *Cache) markPolled(id string, maxAge time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if e := c.entries[id]; e != nil {
-		e.tolerance = maxAge
-	}
+	return nil, false
 }
 
 // fetch uses a filter, because one unknown ID in a list of IDs fails the whole call.

@@ -40,6 +40,8 @@ type Nodes struct {
 	byName        *batch.Batcher[string, []*Instance]
 	preload       sync.Once
 	zones         zones
+
+	lifecycle, addresses *poller
 }
 
 var _ cloudprovider.InstancesV2 = (*Nodes)(nil)
@@ -50,13 +52,14 @@ func NewNodes(cache *Cache, cfg *cloudconfig.Config) *Nodes {
 	if pattern := cfg.Global.SupportedTopologyInstanceTypePattern; pattern != "" {
 		n.needsTopology = regexp.MustCompile(pattern)
 	}
+	n.lifecycle, n.addresses = newPoller(cache, lifecycleAge), newPoller(cache, addressesAge)
 	n.byName = batch.New(maxFilterValues, n.fetchByName)
 	return n
 }
 
 // InstanceExists answers false only on proof, because the framework then deletes the Node at once.
 func (n *Nodes) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
-	instance, err := n.find(ctx, node, lifecycleAge)
+	instance, err := n.find(ctx, node, n.lifecycle)
 	switch {
 	case isForeign(err):
 		return true, nil
@@ -76,7 +79,7 @@ func (n *Nodes) InstanceExists(ctx context.Context, node *v1.Node) (bool, error)
 
 // InstanceShutdown reports whether the instance is stopped.
 func (n *Nodes) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
-	instance, err := n.find(ctx, node, lifecycleAge)
+	instance, err := n.find(ctx, node, n.lifecycle)
 	if isForeign(err) {
 		return false, nil
 	}
@@ -87,7 +90,7 @@ func (n *Nodes) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 // error, which would make the framework panic.
 func (n *Nodes) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	isNew := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
-	instance, err := n.find(ctx, node, addressesAge)
+	instance, err := n.find(ctx, node, n.addresses)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +122,7 @@ func (n *Nodes) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprov
 func isForeign(err error) bool { return errors.Is(err, ErrNotInstance) || errors.Is(err, errNoMatch) }
 
 // find returns a node's instance, or nil if the node names one that EC2 does not list.
-func (n *Nodes) find(ctx context.Context, node *v1.Node, maxAge time.Duration) (*Instance, error) {
+func (n *Nodes) find(ctx context.Context, node *v1.Node, pass *poller) (*Instance, error) {
 	id, err := n.instanceID(node)
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", node.Name, err)
@@ -128,7 +131,7 @@ func (n *Nodes) find(ctx context.Context, node *v1.Node, maxAge time.Duration) (
 		return n.findByName(ctx, node.Name)
 	}
 	n.preload.Do(func() { n.loadCluster(ctx) })
-	return n.cache.poll(ctx, id, maxAge)
+	return pass.get(ctx, id)
 }
 
 // hostnameID is stricter than a providerID's, since a foreign node may well be called i-something.
