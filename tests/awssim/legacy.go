@@ -2,7 +2,7 @@ package awssim
 
 import (
 	"cmp"
-	"crypto/sha1" //nolint:gosec // cloud-provider-aws names its target groups with it
+	"crypto/sha1"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -126,7 +126,7 @@ func (s *Sim) seedLegacyPort(b *balancer, svc LegacyService, port LegacyPort) {
 	if check.Protocol != protoTCP {
 		checkArgs = append(checkArgs, "HealthCheckPath", check.Path)
 	}
-	hash := sha1.Sum(fmt.Appendf(nil, "%s%s%s%d%d%s%s%s%d", //nolint:gosec // a name, not a secret
+	hash := sha1.Sum(fmt.Appendf(nil, "%s%s%s%d%d%s%s%s%d",
 		s.opts.ClusterID, svc.Namespace, svc.Name, port.Port, port.NodePort, back, instanceTarget, check.Protocol, check.Interval))
 	g := s.seedTargetGroup(svc.shortName(hash[:]), b.VPC, back, port.NodePort, b.Tags, checkArgs...)
 	if len(svc.TargetGroupAttributes) > 0 {
