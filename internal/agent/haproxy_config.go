@@ -1,0 +1,208 @@
+package agent
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/mooring-nlb/mooring/internal/agent/api"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+// section is one listen section of HAProxy's configuration. All that it prints
+// are numbers, addresses, and the two strings that api.Check.Validate admits.
+type section struct {
+	api.Listener
+	ip           netip.Addr
+	affinity     bool
+	sourceRanges []netip.Prefix
+	servers      []server
+}
+
+type server struct {
+	ip netip.Addr
+	// id places the server on the ring of a consistent hash. Without affinity it is 0.
+	id uint32
+}
+
+func (s server) name() string { return api.NameOf(s.ip) }
+
+func sectionsOf(ip netip.Addr, proxy api.Proxy) []section {
+	servers := serversOf(proxy)
+	sections := make([]section, len(proxy.Listeners))
+	for i, listener := range proxy.Listeners {
+		sections[i] = section{Listener: listener, ip: ip, affinity: proxy.Affinity, sourceRanges: proxy.SourceRanges, servers: servers}
+	}
+	return sections
+}
+
+// serversOf derives IDs from addresses, so that a client keeps its node across
+// reloads and on the other host.
+func serversOf(proxy api.Proxy) []server {
+	const ids = 1<<20 - 1 // HAProxy's ring drops the higher bits
+	servers := make([]server, len(proxy.Targets))
+	used := map[uint32]bool{}
+	for i, target := range proxy.Targets {
+		servers[i].ip = target.Address
+		if proxy.Affinity {
+			id := crc32.ChecksumIEEE(target.Address.AsSlice())%ids + 1
+			for used[id] {
+				id = id%ids + 1
+			}
+			servers[i].id, used[id] = id, true
+		}
+	}
+	return servers
+}
+
+func sectionName(ip netip.Addr, port int32) string { return fmt.Sprintf("%s_%d", api.NameOf(ip), port) }
+
+func (s section) name() string { return sectionName(s.ip, s.Port) }
+
+func (s section) bindAddress() netip.AddrPort { return netip.AddrPortFrom(s.ip, uint16(s.Port)) }
+
+// writeHead writes all that only a reload can change.
+func (s section) writeHead(w io.Writer) {
+	// transparent lets the standby bind an address that it does not hold.
+	fmt.Fprintf(w, "\nlisten %s\n  bind %s transparent\n", s.name(), s.bindAddress())
+	fmt.Fprintf(w, "  timeout client %[1]ds\n  timeout server %[1]ds\n  timeout check %ds\n", s.IdleTimeoutSeconds, s.Check.TimeoutSeconds)
+	s.writeSourceRanges(w)
+	if s.affinity {
+		fmt.Fprint(w, "  balance source\n  hash-type consistent\n")
+	}
+	if s.Check.Protocol != nlb.TCP {
+		fmt.Fprintf(w, "  option httpchk\n  http-check send meth GET uri %s\n", escape(s.Check.Path))
+		fmt.Fprintf(w, "  http-check expect status %s\n", s.Check.SuccessCodes)
+	}
+}
+
+func (s section) writeSourceRanges(w io.Writer) {
+	if len(s.sourceRanges) == 0 {
+		return
+	}
+	condition := ""
+	for _, prefix := range s.sourceRanges {
+		// HAProxy would let ::/0 match IPv4 clients.
+		if prefix.Addr().Is4() == s.ip.Is4() {
+			fmt.Fprintf(w, "  acl admitted src %s\n", prefix)
+			condition = " unless admitted"
+		}
+	}
+	fmt.Fprintf(w, "  tcp-request connection reject%s\n", condition)
+}
+
+// escape spells text so that HAProxy's parser gives no byte of it a meaning.
+func escape(text string) string {
+	var escaped strings.Builder
+	for _, c := range []byte(text) {
+		if c == '/' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' {
+			escaped.WriteByte(c)
+		} else {
+			fmt.Fprintf(&escaped, `\x%02x`, c)
+		}
+	}
+	return escaped.String()
+}
+
+// serverArguments follow a server's name, in the file and in "add server" alike.
+func (s section) serverArguments(target server) string {
+	check := s.Check
+	arguments := fmt.Sprintf("%s check inter %ds rise %d fall %d",
+		netip.AddrPortFrom(target.ip, uint16(s.NodePort)), check.IntervalSeconds, check.HealthyThreshold, check.UnhealthyThreshold)
+	// A check with a port of its own gets no PROXY header, which suits kube-proxy.
+	if check.Port != 0 {
+		arguments += " port " + strconv.Itoa(int(check.Port))
+	}
+	if check.Protocol == nlb.HTTPS {
+		arguments += " check-ssl verify none"
+	}
+	if s.ProxyProtocol {
+		arguments += " send-proxy-v2"
+	}
+	if target.id != 0 {
+		arguments += " id " + strconv.Itoa(int(target.id))
+	}
+	return arguments
+}
+
+// haproxyConfig is a whole configuration.
+type haproxyConfig struct {
+	options  Options
+	sections []section
+}
+
+func (c haproxyConfig) writeHead(w io.Writer, shape string) {
+	fmt.Fprintf(w, `# Written by mooring-agent, which undoes any edit.
+global
+  description %s
+  stats socket %s mode 600 level admin
+  server-state-file %s
+  max-spread-checks 500ms
+  log stderr format short daemon notice
+`, shape, c.options.path(runtimeSocketFile), c.options.path(serverStateFile))
+	if limit := c.options.DrainLimit; limit > 0 {
+		fmt.Fprintf(w, "  hard-stop-after %dms\n", max(limit.Milliseconds(), 1))
+	}
+	// A node that has just lost its pod drops packets until its check fails, so
+	// a connection soon gives up on it and tries another.
+	fmt.Fprint(w, `
+defaults
+  mode tcp
+  log global
+  balance roundrobin
+  load-server-state-from-file global
+  timeout connect 1500ms
+  retries 3
+  option redispatch 1
+`)
+}
+
+// shape is a digest of all but the servers. A running HAProxy tells the one
+// that it was started with, so even a restarted agent knows whether to reload.
+func (c haproxyConfig) shape() string {
+	digest := sha256.New()
+	c.writeHead(digest, "")
+	for _, s := range c.sections {
+		s.writeHead(digest)
+		fmt.Fprintln(digest, s.serverArguments(server{ip: netip.IPv4Unspecified()}))
+	}
+	return fmt.Sprintf("mooring-%x", digest.Sum(nil)[:12])
+}
+
+func (c haproxyConfig) text() []byte {
+	var text bytes.Buffer
+	c.writeHead(&text, c.shape())
+	for _, s := range c.sections {
+		s.writeHead(&text)
+		for _, target := range s.servers {
+			fmt.Fprintf(&text, "  server %s %s\n", target.name(), s.serverArguments(target))
+		}
+	}
+	return text.Bytes()
+}
+
+// serverState returns the file that tells a starting HAProxy which servers are
+// up. HAProxy's own dump will not do: it would bring back old ports, and a
+// server that it lacks would get traffic before its first check.
+func (c haproxyConfig) serverState(isUp func(section, server) bool) []byte {
+	const stopped, running = 0, 2
+	text := bytes.NewBufferString("1\n")
+	for i, s := range c.sections {
+		for j, target := range s.servers {
+			// The first check decides, as it may not be the one that gave this state.
+			state, health := stopped, s.Check.HealthyThreshold-1
+			if isUp(s, target) {
+				state, health = running, s.Check.HealthyThreshold
+			}
+			// The columns are those of "show servers state".
+			fmt.Fprintf(text, "%d %s %d %s %s %d 0 1 1 0 1 0 %d 6 0 0 0 - %d - 0 %d - - 0\n",
+				i+1, s.name(), j+1, target.name(), target.ip, state, health, s.NodePort, s.Check.Port)
+		}
+	}
+	return text.Bytes()
+}

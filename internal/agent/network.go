@@ -1,0 +1,83 @@
+package agent
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// tryBind finds out whether HAProxy could listen on an address, held or not.
+// It does not listen, so it is in the way of no one.
+func tryBind(address netip.AddrPort) error {
+	domain, socketAddress := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: address.Addr().As16(), Port: int(address.Port())})
+	if address.Addr().Is4() {
+		domain, socketAddress = unix.AF_INET, &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())}
+	}
+	fd, err := unix.Socket(domain, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+		return err
+	}
+	if err := unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1); err != nil {
+		return err
+	}
+	return unix.Bind(fd, socketAddress)
+}
+
+// localAddress is an address that this host has now.
+type localAddress struct {
+	netip.Prefix
+	device string
+}
+
+// network is all of them.
+type network []localAddress
+
+func readNetwork() (network, error) {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return nil, fmt.Errorf("listing the network interfaces: %w", err)
+	}
+	names := map[int]string{}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("listing the host's addresses: %w", err)
+	}
+	var local network
+	for _, address := range addresses {
+		ip, _ := netip.AddrFromSlice(address.IP)
+		bits, _ := address.Mask.Size()
+		local = append(local, localAddress{Prefix: netip.PrefixFrom(ip.Unmap(), bits), device: names[address.LinkIndex]})
+	}
+	return local, nil
+}
+
+func (n network) has(ip netip.Addr) bool {
+	return slices.ContainsFunc(n, func(a localAddress) bool { return a.Addr() == ip })
+}
+
+// owns reports whether an address is the host's own. keepalived adds only
+// single addresses, so one that comes with a subnet is not from it.
+func (n network) owns(ip netip.Addr) bool {
+	return slices.ContainsFunc(n, func(a localAddress) bool { return a.Addr() == ip && !a.IsSingleIP() })
+}
+
+// deviceFor returns the interface on an address's subnet, or else the fallback.
+func (n network) deviceFor(ip netip.Addr, fallback string) string {
+	device, longest := fallback, 0
+	for _, a := range n {
+		if !a.IsSingleIP() && a.Contains(ip) && a.Bits() > longest && interfaceName.MatchString(a.device) {
+			device, longest = a.device, a.Bits()
+		}
+	}
+	return device
+}
