@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -57,8 +56,6 @@ type report struct {
 	conditions []metav1.Condition
 	// ingress is written only if it is set.
 	ingress *[]v1.LoadBalancerIngress
-	// foreignIngress is set if the status shows some other balancer than ours.
-	foreignIngress bool
 	// problems are those in the conditions' messages.
 	problems nlb.Problems
 }
@@ -72,7 +69,7 @@ func reportOn(service *v1.Service) *report {
 
 // next returns a copy to make changes to.
 func (r *report) next() *report {
-	return &report{conditions: slices.Clone(r.conditions), ingress: r.ingress, foreignIngress: r.foreignIngress}
+	return &report{conditions: slices.Clone(r.conditions), ingress: r.ingress}
 }
 
 func (r *report) set(kind string, status metav1.ConditionStatus, reason nlb.Reason, message string) {
@@ -156,10 +153,7 @@ func (t *turn) describe(result nlb.Result, diagnosis healthcheck.Diagnosis) *rep
 	}
 
 	r.ingress = nil
-	switch ingress := t.ingress(result.State); {
-	case t.claim == disowned:
-		r.foreignIngress = !equality.Semantic.DeepEqual(ingress, t.service.Status.LoadBalancer.Ingress)
-	case result.State.Publishable && result.State.Phase != nlb.Foreign && len(ingress) > 0:
+	if ingress := t.ingress(result.State); t.claim == served && result.State.Publishable && result.State.Phase != nlb.Foreign && len(ingress) > 0 {
 		r.ingress = &ingress
 	}
 	return r
@@ -198,7 +192,7 @@ func (t *turn) describeCleanup(result nlb.Result) *report {
 	r.set(ConditionDegraded, metav1.ConditionFalse, reasonNoFaults, "")
 	r.set(ConditionDraining, metav1.ConditionFalse, reasonNoneDraining, "")
 	r.ingress = nil
-	if gone := result.State.Phase == nlb.Absent || result.State.Phase == nlb.Removing; gone && t.mayClearIngress() {
+	if gone := result.State.Phase == nlb.Absent || result.State.Phase == nlb.Removing; gone && t.claim == ending {
 		r.ingress = new([]v1.LoadBalancerIngress)
 	}
 	return r
@@ -248,10 +242,7 @@ func unjoin(err error) []error {
 
 // ingress returns the balancer's hostname, or its addresses in order.
 func (t *turn) ingress(state nlb.State) []v1.LoadBalancerIngress {
-	var addresses []netip.Addr
-	for _, frontend := range state.Frontends {
-		addresses = append(addresses, frontend.Addresses...)
-	}
+	addresses := addressesOf(state)
 	wantsAddresses := t.req.Spec.PublishAddresses
 	if t.req.Problems.Blocks(true) && len(t.service.Status.LoadBalancer.Ingress) > 0 {
 		// A refused Spec changes nothing, not even the form of the status.
@@ -265,10 +256,18 @@ func (t *turn) ingress(state nlb.State) []v1.LoadBalancerIngress {
 	if t.capabilities.KeepsDestination {
 		mode = v1.LoadBalancerIPModeVIP
 	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
 	var ingress []v1.LoadBalancerIngress
-	for _, address := range slices.Compact(addresses) {
+	for _, address := range addresses {
 		ingress = append(ingress, v1.LoadBalancerIngress{IP: address.String(), IPMode: &mode})
 	}
 	return ingress
+}
+
+func addressesOf(state nlb.State) []netip.Addr {
+	var addresses []netip.Addr
+	for _, frontend := range state.Frontends {
+		addresses = append(addresses, frontend.Addresses...)
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses)
 }

@@ -195,58 +195,5 @@ func (t *turn) conclude(ctx context.Context, result nlb.Result) nlb.Result {
 	return result
 }
 
-// cleanUp removes what a Service had, and the finalizer last.
-func (t *turn) cleanUp(ctx context.Context) nlb.Result {
-	t.queue.schedule(t.key, poll, 0)
-	t.share(t.record, func(s *shared) { s.pending = false })
-	result := t.converge(ctx)
-	if ctx.Err() != nil || errors.Is(result.Err, errYielded) {
-		return result
-	}
-	if result.Settled() {
-		result.Err = t.deleteAliases(ctx, "")
-	}
-	if result.Settled() {
-		result.Err = t.release(ctx, result.State)
-	}
-	if !result.Settled() {
-		result.Err = errors.Join(result.Err, t.publish(ctx, t.describeCleanup(result)))
-	}
-	return result
-}
-
-// release takes our finalizers and status off a Service.
-func (t *turn) release(ctx context.Context, state nlb.State) error {
-	change := statusPatch{removeFinalizers: t.finalizersOn(t.service)}
-	if t.options.Driven && t.claim == ending {
-		// The stock controller expects to remove its own.
-		change.removeFinalizers = nil
-	}
-	if t.isReportedOn() {
-		for _, condition := range reportOn(t.service).conditions {
-			change.remove = append(change.remove, condition.Type)
-		}
-		change.replaceIngress = state.Phase != nlb.Foreign && t.mayClearIngress()
-	}
-	if t.serves(t.service) || t.service.Spec.Type != v1.ServiceTypeLoadBalancer && wasServed(t.service) {
-		for _, inherited := range t.capabilities.InheritedFinalizers {
-			if slices.Contains(t.service.Finalizers, inherited) {
-				change.removeFinalizers = append(change.removeFinalizers, inherited)
-			}
-		}
-	}
-	if err := t.patch(ctx, change); err != nil && !errors.Is(err, errGone) {
-		return fmt.Errorf("remove the finalizer: %w", err)
-	}
-	t.report = nil
-	klog.FromContext(ctx).Info("Released the Service")
-	return nil
-}
-
 // isReportedOn keeps conditions off a Service that only has the stock finalizer.
 func (t *turn) isReportedOn() bool { return t.serves(t.service) || wasServed(t.service) }
-
-// mayClearIngress leaves alone what a disowned Service's new controller has published.
-func (t *turn) mayClearIngress() bool {
-	return t.claim != disowned || !t.report.foreignIngress
-}
