@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/time/rate"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/mooring-nlb/mooring/pkg/nlb"
@@ -112,17 +111,24 @@ func (c *Controller) watchOrphans(ctx context.Context) {
 		known := reported
 		reported = map[nlb.Owner]bool{}
 		for _, holding := range found {
-			if reported[holding.Owner] = true; known[holding.Owner] {
-				continue
+			reported[holding.Owner] = true
+			if !known[holding.Owner] {
+				c.reportOrphan(ctx, holding)
 			}
-			resources := make([]string, len(holding.Resources))
-			for i, resource := range holding.Resources {
-				resources[i] = resource.Kind + " " + resource.Name
-			}
-			logger.Info("Found resources whose Service is gone", "service", holding.Owner, "resources", resources)
-			c.event(ctx, holding.Owner, v1.EventTypeWarning, reasonOrphaned, fmt.Sprintf(
-				"the Service is gone, but the cloud still holds its %s; remove them with `mooring orphans`", strings.Join(resources, ", ")))
 		}
+	}
+}
+
+func (c *Controller) reportOrphan(ctx context.Context, holding nlb.Holding) {
+	resources := make([]string, len(holding.Resources))
+	for i, resource := range holding.Resources {
+		resources[i] = resource.Kind + " " + resource.Name
+	}
+	owner := holding.Owner
+	klog.FromContext(ctx).Info("Found resources whose Service is gone", "service", owner, "uid", owner.UID, "resources", resources)
+	if owner.Name != "" {
+		c.event(ctx, owner, v1.EventTypeWarning, reasonOrphaned, fmt.Sprintf(
+			"the Service is gone, but the cloud still holds its %s; remove them with `mooring orphans`", strings.Join(resources, ", ")))
 	}
 }
 
@@ -131,7 +137,7 @@ func (c *Controller) findOrphans(ctx context.Context) ([]nlb.Holding, error) {
 	known := map[nlb.Owner]bool{}
 	c.mutex.Lock()
 	for key, r := range c.records {
-		known[nlb.Owner{Namespace: key.Namespace, Name: key.Name, UID: r.uid}] = true
+		known[nlb.Owner{UID: r.uid}] = true
 		known[nlb.Owner{Namespace: key.Namespace, Name: key.Name}] = true
 	}
 	c.mutex.Unlock()
@@ -143,11 +149,11 @@ func (c *Controller) findOrphans(ctx context.Context) ([]nlb.Holding, error) {
 	var found []nlb.Holding
 	for _, holding := range holdings {
 		owner := holding.Owner
-		if holding.Retained || owner == (nlb.Owner{}) || known[owner] {
+		if holding.Retained || owner == (nlb.Owner{}) || known[owner] || known[nlb.Owner{UID: owner.UID}] {
 			continue
 		}
-		service := c.cachedService(cache.NewObjectName(owner.Namespace, owner.Name))
-		if service == nil || !c.isLive(owner) || service.Spec.Type != v1.ServiceTypeLoadBalancer && len(service.Finalizers) == 0 {
+		service := c.findOwner(owner)
+		if service == nil || service.Spec.Type != v1.ServiceTypeLoadBalancer && len(service.Finalizers) == 0 {
 			found = append(found, holding)
 		}
 	}

@@ -55,7 +55,7 @@ func TestAuditsStretchToFitTheAllowance(t *testing.T) {
 func TestOrphansAreReportedOnceAndKept(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.serving()
-		w.create("other")
+		w.create("nameless")
 		w.remove("web")
 		w.create("web")
 		w.pass(time.Hour)

@@ -206,6 +206,9 @@ func (m *memory) Holdings(context.Context) ([]nlb.Holding, error) {
 		{Owner: nlb.Owner{Namespace: namespace, Name: "retained"}, Retained: true},
 	}
 	for owner, b := range m.balancers {
+		if owner.Name == "nameless" {
+			owner = nlb.Owner{UID: owner.UID}
+		}
 		holdings = append(holdings, nlb.Holding{Owner: owner, Resources: []nlb.Resource{{Kind: "balancer", Name: fmt.Sprint("lb-", b.number)}}})
 	}
 	return holdings, nil

@@ -185,12 +185,13 @@ func (q *queue) addDepth(t trigger, change int) {
 	queueDepth.WithLabelValues(t.String()).Set(float64(q.lanes[t].depth))
 }
 
-// next waits for a job of one lane. It returns nil once the queue is closed.
+// next waits for a job of one lane. It returns nil once the queue is closed
+// or the context has ended.
 func (q *queue) next(ctx context.Context, t trigger) *job {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	lane := &q.lanes[t]
-	for !q.closed {
+	for !q.closed && ctx.Err() == nil {
 		if len(lane.tickets) == 0 {
 			lane.filled.Wait()
 			continue

@@ -18,6 +18,7 @@ import (
 // Indexes of the caches.
 const (
 	byAddress = "mooring-address"
+	byUID     = "mooring-uid"
 	// byService finds a Service's EndpointSlices, and its ExternalName Services.
 	byService = "mooring-service"
 )
@@ -36,7 +37,11 @@ func (c *Controller) watch() error {
 		services.SetTransform(transform(trimService)),
 		nodes.Informer().SetTransform(transform(trimNode)),
 		endpointSlices.SetTransform(transform(trimSlice)),
-		services.AddIndexers(cache.Indexers{byAddress: index(publishedAddresses), byService: index(aliasOwners)}),
+		services.AddIndexers(cache.Indexers{
+			byAddress: index(publishedAddresses),
+			byService: index(aliasOwners),
+			byUID:     index(func(service *v1.Service) []string { return []string{string(service.UID)} }),
+		}),
 		endpointSlices.AddIndexers(cache.Indexers{byService: index(func(slice *discoveryv1.EndpointSlice) []string {
 			return []string{serviceOf(slice).String()}
 		})}),
@@ -197,11 +202,19 @@ func (c *Controller) cachedService(key cache.ObjectName) *v1.Service {
 	return service
 }
 
-// isLive is [nlb.Request.IsLive].
-func (c *Controller) isLive(owner nlb.Owner) bool {
-	service := c.cachedService(cache.NewObjectName(owner.Namespace, owner.Name))
-	return service != nil && (owner.UID == "" || owner.UID == service.UID)
+// findOwner goes by UID where there is one: a back end may record nothing else.
+func (c *Controller) findOwner(owner nlb.Owner) *v1.Service {
+	if owner.UID == "" {
+		return c.cachedService(cache.NewObjectName(owner.Namespace, owner.Name))
+	}
+	if services := lookUp[v1.Service](c.services, byUID, string(owner.UID)); len(services) > 0 {
+		return services[0]
+	}
+	return nil
 }
+
+// isLive is [nlb.Request.IsLive].
+func (c *Controller) isLive(owner nlb.Owner) bool { return c.findOwner(owner) != nil }
 
 // publishedBy gives [nlb.Request.PublishedBy]. Where two Services publish an
 // address, the asker learns of the other.
