@@ -1,0 +1,179 @@
+// Package cli is the mooring command. It asks the controller's own parser and
+// back ends, so what it prints is what the controller would do.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/component-base/version"
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers"
+)
+
+// Streams are a command's standard files.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// exitCode is part of the command's interface: scripts depend on it.
+type exitCode int
+
+const (
+	exitOK exitCode = iota
+	// exitFindings means that the command ran and found something wrong.
+	exitFindings
+	// exitFailure means that it could not find out, or could not finish.
+	exitFailure
+	// exitApproval means that a plan waits for approval, and for nothing else.
+	exitApproval
+)
+
+// Run runs a command line, program name included, and returns its exit code.
+func Run(ctx context.Context, args []string, streams Streams) int {
+	a := &app{Streams: streams}
+	root := a.rootCommand(args[0])
+	root.SetArgs(args[1:])
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(streams.Err, "error:", strings.ReplaceAll(err.Error(), "\n", "\n  "))
+		return int(exitFailure)
+	}
+	return int(a.exit)
+}
+
+// app is what the commands share.
+type app struct {
+	Streams
+	providerName, cloudConfigPath, clusterName, configPath string
+
+	output     format
+	kubeconfig clientcmd.ClientConfig
+
+	// exit is how a command that returned no error ends.
+	exit exitCode
+}
+
+func (a *app) rootCommand(program string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mooring",
+		Short: "Check, preview and explain Mooring's load balancers",
+		Long: `Check, preview and explain Mooring's load balancers.
+
+Give it the controller's --cloud-provider, --cloud-config, --cluster-name and
+--mooring-config. Only "orphans --delete" changes anything.
+
+Exit codes: 0 all is well, 1 something is wrong, 2 the command failed,
+3 a plan awaits approval.`,
+		Version:       version.Get().GitVersion,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl mooring"}
+	}
+	root.SetIn(a.In)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
+	})
+	a.addFlags(root)
+	root.AddCommand(a.validateCommand(), a.planCommand(), a.statusCommand(), a.orphansCommand(), a.doctorCommand())
+	return root
+}
+
+func (a *app) addFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	fromEnvironment := func(target *string, name, variable, fallback, usage string) {
+		flags.StringVar(target, name, cmp.Or(os.Getenv(variable), fallback), usage+" [$"+variable+"]")
+	}
+	fromEnvironment(&a.providerName, "cloud-provider", "MOORING_CLOUD_PROVIDER", "aws", "The back end: "+strings.Join(providers.Names(), ", "))
+	fromEnvironment(&a.cloudConfigPath, "cloud-config", "MOORING_CLOUD_CONFIG", "", "The back end's configuration file")
+	fromEnvironment(&a.clusterName, "cluster-name", "MOORING_CLUSTER_NAME", "kubernetes", "The controller's --cluster-name")
+	fromEnvironment(&a.configPath, "mooring-config", "MOORING_CONFIG", "", "The file of classes and operator policy")
+	a.output = formatText
+	flags.VarP(&a.output, "output", "o", "Output format: text, json or yaml")
+
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	flags.StringVar(&rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file")
+	kubectlFlags := clientcmd.RecommendedConfigOverrideFlags("")
+	kubectlFlags.ClusterOverrideFlags.APIServer.ShortName = "s"
+	clientcmd.BindOverrideFlags(overrides, flags, kubectlFlags)
+	a.kubeconfig = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	// They work as in kubectl, and would bury the rest of the help.
+	for _, rare := range []string{"as-group", "as-uid", "certificate-authority", "client-certificate", "client-key", "cluster", "disable-compression",
+		"insecure-skip-tls-verify", "password", "proxy-url", "server", "tls-server-name", "token", "user", "username"} {
+		flags.Lookup(rare).Hidden = true
+	}
+
+	var logging flag.FlagSet
+	klog.InitFlags(&logging)
+	flags.AddGoFlag(logging.Lookup("v"))
+
+	choices := map[string][]string{"cloud-provider": providers.Names(), "output": {"text", "json", "yaml"}}
+	for name, values := range choices {
+		// This fails only for a flag that does not exist.
+		_ = root.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
+}
+
+// policy is what the controller knows before it connects to anything.
+type policy struct {
+	provider providers.Provider
+	config   *nlb.Config
+}
+
+func (a *app) loadPolicy() (policy, error) {
+	provider, providerErr := providers.Lookup(a.providerName)
+	config, configErr := a.readConfig()
+	return policy{provider, config}, errors.Join(providerErr, configErr)
+}
+
+func (a *app) readConfig() (*nlb.Config, error) {
+	if a.configPath == "" {
+		return &nlb.Config{}, nil
+	}
+	file, err := os.Open(a.configPath)
+	if err != nil {
+		return nil, fmt.Errorf("--mooring-config: %w", err)
+	}
+	defer file.Close()
+	config, err := nlb.ReadConfig(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s:\n%w", a.configPath, err)
+	}
+	return config, nil
+}
+
+// openBackend connects to the cloud. The cluster may be nil.
+func (a *app) openBackend(ctx context.Context, provider providers.Provider, c *cluster) (nlb.Backend, error) {
+	options := providers.Options{ClusterName: a.clusterName}
+	if c != nil {
+		options.Kubernetes = c.config
+	}
+	if a.cloudConfigPath != "" {
+		file, err := os.Open(a.cloudConfigPath)
+		if err != nil {
+			return nil, fmt.Errorf("--cloud-config: %w", err)
+		}
+		defer file.Close()
+		options.Config = file
+	}
+	cloud, err := provider.Open(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("open the %s back end: %w", provider.Capabilities.Name, err)
+	}
+	return cloud.Balancers, nil
+}

@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/mooring-nlb/mooring/pkg/controller"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+var errNoKubeconfig = errors.New("there is no kubeconfig; set --kubeconfig or $KUBECONFIG")
+
+// cluster reads from the API server. The commands never write to it.
+type cluster struct {
+	config *rest.Config
+	client kubernetes.Interface
+}
+
+func (a *app) connect() (*cluster, error) {
+	config, err := a.kubeconfig.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errNoKubeconfig
+	} else if err != nil {
+		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	config.QPS, config.Burst = 50, 100
+	config.Timeout = cmp.Or(config.Timeout, time.Minute)
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	return &cluster{config, client}, nil
+}
+
+// defaultNamespace is --namespace, or else the context's.
+func (a *app) defaultNamespace() string {
+	namespace, _, _ := a.kubeconfig.Namespace()
+	return cmp.Or(namespace, metav1.NamespaceDefault)
+}
+
+// listAll reads every page of a list.
+func listAll[Item any, List runtime.Object](ctx context.Context, c *cluster, what string,
+	list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions,
+) ([]*Item, error) {
+	var items []*Item
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	err := pages.EachListItem(ctx, options, func(object runtime.Object) error {
+		items = append(items, any(object).(*Item))
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the %s at %s: %w", what, c.config.Host, err)
+	}
+	return items, nil
+}
+
+func (c *cluster) services(ctx context.Context, namespace string) (serviceList, error) {
+	return listAll[v1.Service](ctx, c, "Services", c.client.CoreV1().Services(namespace).List, metav1.ListOptions{})
+}
+
+func (c *cluster) nodes(ctx context.Context) ([]*v1.Node, error) {
+	return listAll[v1.Node](ctx, c, "nodes", c.client.CoreV1().Nodes().List, metav1.ListOptions{})
+}
+
+// endpoints reads pods only if readiness gates matter.
+func (c *cluster) endpoints(ctx context.Context, service *v1.Service, spec *nlb.Spec) ([]nlb.Endpoint, error) {
+	found, err := listAll[discoveryv1.EndpointSlice](ctx, c, "EndpointSlices", c.client.DiscoveryV1().EndpointSlices(service.Namespace).List,
+		metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name})
+	if err != nil {
+		return nil, err
+	}
+	gated := map[string]bool{}
+	if spec.Targets == nlb.Pods && len(found) > 0 {
+		pods, err := listAll[v1.Pod](ctx, c, "pods", c.client.CoreV1().Pods(service.Namespace).List,
+			metav1.ListOptions{LabelSelector: labels.Set(service.Spec.Selector).String()})
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range pods {
+			gated[pod.Name] = controller.IsGated(pod, service.Name)
+		}
+	}
+	return controller.Endpoints(found, func(pod string) bool { return gated[pod] }), nil
+}
+
+type serviceList []*v1.Service
+
+func ownerOf(service *v1.Service) nlb.Owner {
+	return nlb.Owner{Namespace: service.Namespace, Name: service.Name, UID: service.UID}
+}
+
+func (l serviceList) named(namespace, name string) *v1.Service {
+	if i := slices.IndexFunc(l, func(s *v1.Service) bool { return s.Namespace == namespace && s.Name == name }); i >= 0 {
+		return l[i]
+	}
+	return nil
+}
+
+// owning finds an owner's Service. Some back ends record only its UID, and
+// other controllers only its name.
+func (l serviceList) owning(owner nlb.Owner) *v1.Service {
+	if owner.UID == "" {
+		return l.named(owner.Namespace, owner.Name)
+	}
+	if i := slices.IndexFunc(l, func(s *v1.Service) bool { return s.UID == owner.UID }); i >= 0 {
+		return l[i]
+	}
+	return nil
+}
+
+func (l serviceList) isLive(owner nlb.Owner) bool { return l.owning(owner) != nil }
+
+// publishedBy gives [nlb.Request.PublishedBy]. Where two Services publish an
+// address, the asker learns of the other.
+func (l serviceList) publishedBy(asker nlb.Owner) func(netip.Addr) (nlb.Owner, bool) {
+	return func(ip netip.Addr) (publisher nlb.Owner, found bool) {
+		for _, service := range l {
+			for _, ingress := range service.Status.LoadBalancer.Ingress {
+				if published, err := netip.ParseAddr(ingress.IP); err == nil && published == ip && (!found || publisher == asker) {
+					publisher, found = ownerOf(service), true
+				}
+			}
+		}
+		return publisher, found
+	}
+}
+
+// serviceName takes NAME, NAMESPACE/NAME, and kubectl's service/NAME.
+func (a *app) serviceName(argument string) (namespace, name string) {
+	first, name, found := strings.Cut(argument, "/")
+	switch {
+	case !found:
+		return a.defaultNamespace(), argument
+	case slices.Contains([]string{"svc", "service", "services"}, first):
+		return a.defaultNamespace(), name
+	}
+	return first, name
+}
+
+func (a *app) completeServices(command *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(command.Context(), 5*time.Second)
+	defer cancel()
+	var names []cobra.Completion
+	if c, err := a.connect(); err == nil {
+		// A shell has nowhere to show an error.
+		services, _ := c.services(ctx, a.defaultNamespace())
+		for _, service := range services {
+			if service.Spec.Type == v1.ServiceTypeLoadBalancer {
+				names = append(names, service.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-nlb/mooring/pkg/controller"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check configuration, credentials, networks and nodes before an install",
+		Args:  cobra.NoArgs,
+		RunE:  func(command *cobra.Command, _ []string) error { return a.doctor(command.Context()) },
+	}
+}
+
+type checkup struct {
+	Healthy  bool          `json:"healthy"`
+	Findings []nlb.Finding `json:"findings"`
+}
+
+func (c *checkup) pass(subject, format string, args ...any) {
+	c.Findings = append(c.Findings, nlb.Finding{Subject: subject, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (c *checkup) report(subject string, severity nlb.Severity, reason nlb.Reason, cause, remedy string) {
+	problem := &nlb.Problem{Severity: severity, Reason: reason, Cause: cause, Remedy: remedy}
+	c.Findings = append(c.Findings, nlb.Finding{Subject: subject, Problem: problem})
+}
+
+func (c *checkup) fail(subject string, reason nlb.Reason, err error) {
+	if problem, ok := errors.AsType[*nlb.Problem](err); ok {
+		reason = problem.Reason
+	}
+	c.report(subject, nlb.Refusal, reason, err.Error(), "")
+}
+
+// doctor goes on after a failed check, so that one run finds all that it can.
+func (a *app) doctor(ctx context.Context) error {
+	provider, err := providers.Lookup(a.providerName)
+	if err != nil {
+		return err
+	}
+	progress := a.startProgress("checking the cluster")
+	defer progress.stop()
+	var result checkup
+	config, err := a.readConfig()
+	if err != nil {
+		result.fail("classes", nlb.ReasonInvalidValue, err)
+	} else {
+		result.pass("classes", "%d configured", len(config.Classes))
+	}
+
+	var nodes []nlb.Node
+	c, err := a.connect()
+	if err == nil {
+		nodes, err = result.checkCluster(ctx, c, policy{provider, config})
+	}
+	if errors.Is(err, errNoKubeconfig) {
+		result.report("cluster", nlb.Note, nlb.ReasonNotFound, "there is no kubeconfig, so nodes and Services are not checked", "set --kubeconfig")
+	} else if err != nil {
+		result.fail("cluster", reasonUnreachable, err)
+	}
+
+	progress.set("checking the cloud")
+	if backend, err := a.openBackend(ctx, provider, c); err != nil {
+		result.fail("back end", nlb.ReasonInvalidValue, err)
+	} else {
+		result.checkBackend(ctx, backend, nodes)
+	}
+	progress.stop()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	result.Healthy = !slices.ContainsFunc(result.Findings, func(f nlb.Finding) bool { return f.Problem != nil && isWrong(f.Problem) })
+	if !result.Healthy {
+		a.exit = exitFindings
+	}
+	return a.show(result)
+}
+
+const reasonUnreachable nlb.Reason = "Unreachable"
+
+func (c *checkup) checkCluster(ctx context.Context, from *cluster, p policy) ([]nlb.Node, error) {
+	all, err := from.nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes := controller.EligibleNodes(all)
+	if len(nodes) == 0 {
+		c.report("cluster", nlb.Note, nlb.ReasonNotFound, fmt.Sprintf("%s has no node that may be a target", from.config.Host),
+			"join one, or check the exclusion label")
+	} else {
+		c.pass("cluster", "%s, %d of %s may be targets", from.config.Host, len(nodes), counted(len(all), "node"))
+	}
+
+	services, err := from.services(ctx, metav1.NamespaceAll)
+	if err != nil || p.config == nil {
+		return nodes, err
+	}
+	served, sound := 0, true
+	for _, service := range services {
+		if !p.config.Serves(service) {
+			continue
+		}
+		served++
+		_, problems := p.config.Parse(service, p.provider.Capabilities)
+		for _, problem := range problems.With(nlb.Refusal, nlb.Doubt, nlb.Fault) {
+			c.Findings, sound = append(c.Findings, nlb.Finding{Subject: "Service " + ownerOf(service).String(), Problem: problem}), false
+		}
+	}
+	if sound {
+		c.pass("Services", "%d to serve", served)
+	}
+	return nodes, nil
+}
+
+func (c *checkup) checkBackend(ctx context.Context, backend nlb.Backend, nodes []nlb.Node) {
+	if examiner, ok := backend.(nlb.Examiner); ok {
+		c.Findings = append(c.Findings, examiner.Examine(ctx, nodes)...)
+	} else if _, err := backend.Holdings(ctx); err != nil {
+		c.fail("back end", nlb.ReasonCloudRejected, err)
+	} else {
+		c.pass("back end", "it answers, and has no checks of its own")
+	}
+}
+
+func (c checkup) print(w io.Writer) {
+	for _, finding := range c.Findings {
+		verdict, text := "ok", finding.Detail
+		if finding.Problem != nil {
+			verdict, text = "note", finding.Problem.Error()
+			if isWrong(finding.Problem) {
+				verdict = "FAIL"
+			}
+		}
+		fmt.Fprintf(w, "%-4s  %s: %s\n", verdict, finding.Subject, strings.ReplaceAll(text, "\n", "\n        "))
+	}
+}

@@ -1,0 +1,313 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+type orphanOptions struct {
+	clusterGone, remove, yes bool
+	timeout                  time.Duration
+}
+
+func (a *app) orphansCommand() *cobra.Command {
+	var options orphanOptions
+	command := &cobra.Command{
+		Use:   "orphans",
+		Short: "List what the cluster left in the cloud, and delete it on confirmation",
+		Example: `  mooring orphans
+  mooring orphans --cluster-gone --delete`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if options.yes && !options.remove {
+				return errors.New("--yes needs --delete")
+			}
+			return a.orphans(command.Context(), options)
+		},
+	}
+	flags := command.Flags()
+	flags.BoolVar(&options.clusterGone, "cluster-gone", false, "The cluster no longer exists, so none of its Services do")
+	flags.BoolVar(&options.remove, "delete", false, "Delete the orphans, after asking")
+	flags.BoolVarP(&options.yes, "yes", "y", false, "Do not ask")
+	flags.DurationVar(&options.timeout, "timeout", 15*time.Minute, "How long the deletion may take")
+	return command
+}
+
+type orphanReport struct {
+	// Cluster is the API server whose Services were compared, unless the cluster is gone.
+	Cluster string    `json:"cluster,omitempty"`
+	Orphans []*orphan `json:"orphans"`
+	// InUse and Retained count the Services whose resources are not orphans.
+	InUse    int `json:"inUse"`
+	Retained int `json:"retained"`
+}
+
+type orphan struct {
+	nlb.Holding
+	Deleted bool `json:"deleted"`
+	// Error says why a deletion did not finish.
+	Error string `json:"error,omitempty"`
+}
+
+func (o *orphan) isShared() bool { return o.Owner == nlb.Owner{} }
+
+func (o *orphan) ownerName() string {
+	switch {
+	case o.isShared():
+		return "<cluster>"
+	case o.Owner.Name == "":
+		return string(o.Owner.UID)
+	}
+	return o.Owner.String()
+}
+
+// sweep finds and removes one cluster's orphans.
+type sweep struct {
+	orphanOptions
+	backend nlb.Backend
+	// cluster is nil only if it is gone.
+	cluster  *cluster
+	services serviceList
+}
+
+func (a *app) orphans(ctx context.Context, options orphanOptions) error {
+	progress := a.startProgress("reading the cloud")
+	defer progress.stop()
+	policy, err := a.loadPolicy()
+	if err != nil {
+		return err
+	}
+	s := &sweep{orphanOptions: options}
+	if s.cluster, err = a.connect(); err != nil && !options.clusterGone {
+		return cannotTell(err)
+	}
+	if s.backend, err = a.openBackend(ctx, policy.provider, s.cluster); err != nil {
+		return err
+	}
+	found, err := s.find(ctx)
+	if err != nil {
+		return err
+	}
+	progress.stop()
+	if len(found.Orphans) > 0 && options.remove {
+		return a.removeOrphans(ctx, s, found)
+	}
+	if len(found.Orphans) > 0 {
+		a.exit = exitFindings
+	}
+	return a.show(found)
+}
+
+func cannotTell(err error) error {
+	return fmt.Errorf("%w\nwithout its Services, orphans cannot be told from balancers in use; if the cluster no longer exists, add --cluster-gone", err)
+}
+
+func (s *sweep) find(ctx context.Context) (*orphanReport, error) {
+	// A Service exists before its resources do, so in this order a new one is never missed.
+	holdings, err := s.backend.Holdings(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the cluster's cloud resources: %w", err)
+	}
+	if err := s.readServices(ctx); err != nil {
+		return nil, err
+	}
+	found := &orphanReport{Orphans: []*orphan{}}
+	if !s.clusterGone {
+		found.Cluster = s.cluster.config.Host
+	}
+	var shared []*orphan
+	for _, holding := range holdings {
+		switch candidate := (&orphan{Holding: holding}); {
+		case holding.Retained:
+			found.Retained++
+		case candidate.isShared():
+			shared = append(shared, candidate)
+		case !s.isWanted(holding.Owner):
+			found.Orphans = append(found.Orphans, candidate)
+		case s.clusterGone && holding.Owner.UID != "":
+			return nil, fmt.Errorf("the cluster is not gone: its Service %s is still at %s", candidate.ownerName(), s.cluster.config.Host)
+		default:
+			found.InUse++
+		}
+	}
+	slices.SortStableFunc(found.Orphans, func(a, b *orphan) int { return strings.Compare(a.ownerName(), b.ownerName()) })
+	if found.InUse == 0 {
+		found.Orphans = append(found.Orphans, shared...)
+	}
+	return found, nil
+}
+
+// isWanted is false too for a Service that has changed its type and has no
+// finalizer, as no controller will look at it again.
+func (s *sweep) isWanted(owner nlb.Owner) bool {
+	service := s.services.owning(owner)
+	return service != nil && (owner.UID == "" || service.Spec.Type == v1.ServiceTypeLoadBalancer || len(service.Finalizers) > 0)
+}
+
+// readServices also asks a cluster that is said to be gone, in case it is not.
+func (s *sweep) readServices(ctx context.Context) error {
+	if s.clusterGone {
+		if s.cluster != nil {
+			ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+			defer cancel()
+			if s.services, _ = s.cluster.services(ctx, metav1.NamespaceAll); s.services == nil {
+				s.cluster = nil
+			}
+		}
+		return nil
+	}
+	var err error
+	if s.services, err = s.cluster.services(ctx, metav1.NamespaceAll); err != nil {
+		return cannotTell(err)
+	}
+	return nil
+}
+
+func (a *app) removeOrphans(ctx context.Context, s *sweep, found *orphanReport) error {
+	if !s.yes {
+		found.print(a.Err)
+		if !a.confirm(ctx, found) {
+			return errors.New("nothing was deleted")
+		}
+		// The question may have been open for hours.
+		current, err := s.find(ctx)
+		if err != nil {
+			return err
+		}
+		found.Orphans = slices.DeleteFunc(found.Orphans, func(confirmed *orphan) bool {
+			return !slices.ContainsFunc(current.Orphans, func(o *orphan) bool { return o.Owner == confirmed.Owner })
+		})
+	}
+	progress := a.startProgress("deleting")
+	defer progress.stop()
+	if err := s.removeAll(ctx, found.Orphans, progress); err != nil {
+		return err
+	}
+	progress.stop()
+	if slices.ContainsFunc(found.Orphans, func(o *orphan) bool { return !o.Deleted }) {
+		a.exit = exitFindings
+	}
+	return a.show(deletionReport{found})
+}
+
+func (a *app) confirm(ctx context.Context, found *orphanReport) bool {
+	if found.Cluster != "" && found.InUse == 0 {
+		fmt.Fprintf(a.Err, "No Service at %s owns anything here. If that is another cluster, these balancers may be in use.\n", found.Cluster)
+	}
+	fmt.Fprint(a.Err, "Delete these resources, with their addresses and DNS names? Type yes to go on: ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.In).ReadString('\n') // No answer is no.
+		answer <- line
+	}()
+	select {
+	case line := <-answer:
+		return strings.EqualFold(strings.TrimSpace(line), "yes")
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// removeAll removes the cluster's own resources last, and believes only a new listing.
+func (s *sweep) removeAll(ctx context.Context, orphans []*orphan, progress *progress) error {
+	limited, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	for _, shared := range []bool{false, true} {
+		var group errgroup.Group
+		group.SetLimit(parallelServices)
+		for _, o := range orphans {
+			if o.isShared() == shared {
+				group.Go(func() error {
+					if err := s.remove(limited, o, progress); err != nil {
+						o.Error = err.Error()
+					}
+					return ctx.Err()
+				})
+			}
+		}
+		if err := group.Wait(); err != nil {
+			return fmt.Errorf("the deletion was cut short; run the command again to finish it: %w", err)
+		}
+	}
+	left, err := s.backend.Holdings(ctx)
+	if err != nil {
+		return fmt.Errorf("check what is left: %w", err)
+	}
+	for _, o := range orphans {
+		held := slices.ContainsFunc(left, func(h nlb.Holding) bool { return h.Owner == o.Owner && !h.Retained })
+		if o.Deleted = o.Error == "" && !held; held && o.Error == "" {
+			o.Error = "something still uses it"
+		}
+	}
+	return nil
+}
+
+func (s *sweep) remove(ctx context.Context, o *orphan, progress *progress) error {
+	const attempts = 5
+	request := nlb.Request{Owner: o.Owner, Freshness: nlb.FreshAll, IsLive: s.isWanted}
+	for failures := 0; ; {
+		result := nlb.Converge(ctx, s.backend, request)
+		request.Freshness = nlb.Cached
+		delay := result.RetryAfter()
+		switch blockers := result.Problems.With(nlb.Refusal, nlb.Fault); {
+		case len(blockers) > 0:
+			return errors.New(strings.ReplaceAll(blockers.String(), "\n", "; "))
+		case result.Err != nil:
+			if failures++; failures == attempts {
+				return result.Err
+			}
+			delay = max(delay, time.Duration(failures)*time.Second)
+		case len(result.Waits) == 0:
+			return nil
+		default:
+			progress.set("%s: %v", o.ownerName(), result.Waits[0])
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			if result.Err != nil {
+				return result.Err
+			}
+			return fmt.Errorf("still %w after %s", result.Waits[0], s.timeout)
+		}
+	}
+}
+
+func (r *orphanReport) print(w io.Writer) {
+	rows := [][]string{{"OWNER", "KIND", "NAME", "ID"}}
+	for _, o := range r.Orphans {
+		for _, resource := range o.Resources {
+			rows = append(rows, []string{o.ownerName(), resource.Kind, resource.Name, resource.ID})
+		}
+	}
+	if len(rows) > 1 {
+		printTable(w, rows)
+	}
+	fmt.Fprintf(w, "%s. Not listed: the resources of %s in use and %d retained.\n",
+		counted(len(rows)-1, "orphaned resource"), counted(r.InUse, "Service"), r.Retained)
+}
+
+type deletionReport struct{ *orphanReport }
+
+func (r deletionReport) print(w io.Writer) {
+	for _, o := range r.Orphans {
+		if o.Deleted {
+			fmt.Fprintf(w, "%s: deleted %s\n", o.ownerName(), counted(len(o.Resources), "resource"))
+		} else {
+			fmt.Fprintf(w, "%s: not deleted: %s\n", o.ownerName(), o.Error)
+		}
+	}
+}

@@ -1,0 +1,294 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-nlb/mooring/pkg/controller"
+	"github.com/mooring-nlb/mooring/pkg/healthcheck"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	var all bool
+	command := &cobra.Command{
+		Use:   "status [NAME]",
+		Short: "List the Services, or show one's addresses, listeners and targets",
+		Long: `Without a name, list what the controller last reported. This needs only the cluster.
+With a name, ask the cloud about that Service's balancer.`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeServices,
+		RunE: func(command *cobra.Command, names []string) error {
+			switch {
+			case len(names) == 0:
+				return a.listServices(command.Context(), all)
+			case all:
+				return errors.New("give a name or --all-namespaces, not both")
+			}
+			return a.showService(command.Context(), names[0])
+		},
+	}
+	command.Flags().BoolVarP(&all, "all-namespaces", "A", false, "List the Services of every namespace")
+	return command
+}
+
+type statusTable struct {
+	Services []statusRow `json:"services"`
+	// namespace is empty for all.
+	namespace string
+}
+
+type statusRow struct {
+	nlb.Owner
+	Ready     metav1.ConditionStatus `json:"ready"`
+	Synced    metav1.ConditionStatus `json:"synced"`
+	Degraded  bool                   `json:"degraded"`
+	Addresses []string               `json:"addresses"`
+	// Reason and Message are those of the most pressing condition.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (a *app) listServices(ctx context.Context, all bool) error {
+	config, err := a.readConfig()
+	if err != nil {
+		return err
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	table := statusTable{Services: []statusRow{}}
+	if !all {
+		table.namespace = a.defaultNamespace()
+	}
+	services, err := c.services(ctx, table.namespace)
+	if err != nil {
+		return err
+	}
+	for _, service := range services {
+		if config.Serves(service) || meta.FindStatusCondition(service.Status.Conditions, controller.ConditionSynced) != nil {
+			row := newStatusRow(service)
+			table.Services = append(table.Services, row)
+			if row.Ready != metav1.ConditionTrue || row.Synced != metav1.ConditionTrue || row.Degraded {
+				a.exit = exitFindings
+			}
+		}
+	}
+	return a.show(table)
+}
+
+func newStatusRow(service *v1.Service) statusRow {
+	condition := func(kind string) metav1.Condition {
+		if found := meta.FindStatusCondition(service.Status.Conditions, kind); found != nil {
+			return *found
+		}
+		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: "NotReported", Message: "the controller has not reported on this Service"}
+	}
+	ready, synced, degraded := condition(controller.ConditionReady), condition(controller.ConditionSynced), condition(controller.ConditionDegraded)
+	row := statusRow{Owner: ownerOf(service), Ready: ready.Status, Synced: synced.Status, Degraded: degraded.Status == metav1.ConditionTrue, Addresses: []string{}}
+	pressing := ready
+	switch {
+	case synced.Status == metav1.ConditionFalse:
+		pressing = synced
+	case row.Degraded:
+		pressing = degraded
+	}
+	row.Reason, row.Message = pressing.Reason, pressing.Message
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		for _, address := range []string{ingress.Hostname, ingress.IP} {
+			if address != "" && !slices.Contains(row.Addresses, address) {
+				row.Addresses = append(row.Addresses, address)
+			}
+		}
+	}
+	return row
+}
+
+func (t statusTable) print(w io.Writer) {
+	if len(t.Services) == 0 {
+		fmt.Fprintf(w, "Mooring serves no Service in %s.\n", cmp.Or(t.namespace, "this cluster"))
+		return
+	}
+	rows := [][]string{{"NAMESPACE", "NAME", "READY", "SYNCED", "REASON", "ADDRESS"}}
+	for _, row := range t.Services {
+		rows = append(rows, []string{row.Namespace, row.Name, string(row.Ready), string(row.Synced), row.Reason,
+			cmp.Or(strings.Join(row.Addresses, ","), "<none>")})
+	}
+	if t.namespace != "" {
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
+	}
+	printTable(w, rows)
+}
+
+type serviceStatus struct {
+	nlb.Owner
+	healthcheck.Diagnosis
+	ID        string           `json:"id,omitempty"`
+	Phase     nlb.Phase        `json:"phase"`
+	Scheme    nlb.Scheme       `json:"scheme,omitempty"`
+	Hostname  string           `json:"hostname,omitempty"`
+	Frontends []nlb.Frontend   `json:"frontends,omitempty"`
+	Listeners []listenerStatus `json:"listeners,omitempty"`
+	// PendingSteps counts what `mooring plan` would list.
+	PendingSteps int `json:"pendingSteps"`
+}
+
+type listenerStatus struct {
+	Port     int32          `json:"port"`
+	Protocol nlb.Protocol   `json:"protocol"`
+	Check    nlb.Probe      `json:"check"`
+	Targets  []targetStatus `json:"targets"`
+}
+
+type targetStatus struct {
+	nlb.TargetState
+	// Endpoints are the pods, or else addresses, that run on the target.
+	Endpoints []string `json:"endpoints,omitempty"`
+	Reason    string   `json:"reason,omitempty"`
+}
+
+func (a *app) showService(ctx context.Context, argument string) error {
+	progress := a.startProgress("reading the balancer")
+	defer progress.stop()
+	s, err := a.startSurvey(ctx)
+	if err != nil {
+		return err
+	}
+	service, err := s.find(a.serviceName(argument))
+	if err != nil {
+		return err
+	}
+	if !s.concerns(service) {
+		return fmt.Errorf("%s is not served by Mooring; if it has a class, give the controller's --mooring-config", ownerOf(service))
+	}
+	request, plan, err := s.plan(ctx, service)
+	if err != nil {
+		return err
+	}
+	progress.stop()
+	status := newServiceStatus(request, plan)
+	if !status.Ready || slices.ContainsFunc(status.Problems, isWrong) {
+		a.exit = exitFindings
+	}
+	return a.show(status)
+}
+
+func newServiceStatus(request *nlb.Request, plan *nlb.Plan) serviceStatus {
+	state := plan.State
+	status := serviceStatus{
+		Owner: request.Owner, Diagnosis: healthcheck.Diagnose(request, state, healthcheck.Evidence{}), PendingSteps: len(plan.Steps),
+		ID: state.ID, Phase: state.Phase, Scheme: state.Scheme, Hostname: state.Hostname, Frontends: state.Frontends,
+	}
+	status.Problems = slices.Concat(request.Problems, plan.Problems, status.Problems)
+	if !request.Approval.Allows(plan.ChangeID()) {
+		status.Problems.Add(nlb.Refusal, nlb.ReasonApprovalRequired, nlb.Origin{}, "change "+plan.ChangeID()+" awaits approval", "see mooring plan")
+	}
+	if request.Spec == nil {
+		return status
+	}
+	explain := healthcheck.Explainer(request)
+	onNode := map[string][]string{}
+	for _, endpoint := range request.Endpoints {
+		if name := endpointName(endpoint); endpoint.Node != "" && !slices.Contains(onNode[endpoint.Node], name) {
+			onNode[endpoint.Node] = append(onNode[endpoint.Node], name)
+		}
+	}
+	for _, listener := range state.Listeners {
+		shown := listenerStatus{Port: listener.Port, Protocol: listener.Protocol, Check: listener.Check, Targets: []targetStatus{}}
+		for _, target := range listener.Targets {
+			entry := targetStatus{TargetState: target, Reason: explain(target)}
+			if request.Spec.Targets != nlb.Pods {
+				entry.Endpoints = onNode[target.Node]
+			}
+			shown.Targets = append(shown.Targets, entry)
+		}
+		slices.SortStableFunc(shown.Targets, func(a, b targetStatus) int {
+			return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Node, b.Node), strings.Compare(a.ID, b.ID))
+		})
+		status.Listeners = append(status.Listeners, shown)
+	}
+	return status
+}
+
+func endpointName(endpoint nlb.Endpoint) string {
+	name := cmp.Or(endpoint.Pod, endpoint.Address.String())
+	switch {
+	case endpoint.Terminating:
+		return name + " (terminating)"
+	case !endpoint.Ready:
+		return name + " (not ready)"
+	}
+	return name
+}
+
+func (s serviceStatus) print(w io.Writer) {
+	verdict := "not ready"
+	if s.Ready {
+		verdict = "ready"
+	}
+	root := &branch{label: fmt.Sprintf("%s is %s: %s", s.Owner, verdict, s.Message)}
+	if s.Phase != nlb.Absent {
+		balancer := root.add("%s", joinPresent(", ", cmp.Or(s.Hostname, s.ID), string(s.Scheme), string(s.Phase)))
+		for _, frontend := range s.Frontends {
+			balancer.add("%s", describeFrontend(frontend))
+		}
+	}
+	for _, listener := range s.Listeners {
+		port := root.add("%d/%s, checked by %s every %s", listener.Port, listener.Protocol, listener.Check, listener.Check.Interval)
+		parent, zone := port, ""
+		for _, target := range listener.Targets {
+			if target.Zone != zone {
+				parent, zone = port.add("%s", target.Zone), target.Zone
+			}
+			line := parent.add("%s", target)
+			for _, endpoint := range target.Endpoints {
+				line.add("%s", endpoint)
+			}
+		}
+	}
+	root.print(w, "")
+	for _, problem := range s.Problems {
+		fmt.Fprintln(w, describe(problem))
+	}
+	if s.PendingSteps > 0 {
+		fmt.Fprintf(w, "The controller has %s to take; see mooring plan.\n", counted(s.PendingSteps, "step"))
+	}
+}
+
+func describeFrontend(frontend nlb.Frontend) string {
+	addresses := make([]string, len(frontend.Addresses))
+	for i, address := range frontend.Addresses {
+		addresses[i] = address.String()
+	}
+	var static string
+	if frontend.Static {
+		static = "(static)"
+	}
+	return joinPresent(" ", frontend.Zone, frontend.Subnet, strings.Join(addresses, ", "), static)
+}
+
+func (t targetStatus) String() string {
+	place := net.JoinHostPort(t.ID, fmt.Sprint(t.Port))
+	if name := cmp.Or(t.Pod, t.Node); name != "" {
+		place = name + " (" + place + ")"
+	}
+	return joinPresent(": ", place+" "+string(t.Health), t.Reason)
+}
+
+func joinPresent(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}

@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/mooring-nlb/mooring/internal/cli/manifest"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+)
+
+func (a *app) validateCommand() *cobra.Command {
+	var paths []string
+	command := &cobra.Command{
+		Use:   "validate -f FILE|FOLDER|-",
+		Short: "Check manifests, without a cluster or a cloud",
+		Example: `  mooring validate -f deploy/
+  helm template ./chart | mooring validate --mooring-config classes.yaml -f -`,
+		// A shell expands -f *.yaml to one flag and more arguments.
+		RunE: func(_ *cobra.Command, more []string) error { return a.validate(append(paths, more...)) },
+	}
+	addFilenameFlag(command, &paths)
+	return command
+}
+
+func addFilenameFlag(command *cobra.Command, paths *[]string) {
+	command.Flags().StringArrayVarP(paths, "filename", "f", nil, "A manifest, a folder of them, or - for standard input; may be repeated")
+	command.Flags().BoolP("recursive", "R", true, "Folders are always read with everything below them")
+	command.Flags().Lookup("recursive").Hidden = true
+}
+
+type validation struct {
+	Valid bool `json:"valid"`
+	// Checked counts the Services that Mooring would serve.
+	Checked  int              `json:"checked"`
+	Problems []locatedProblem `json:"problems"`
+}
+
+type locatedProblem struct {
+	manifest.Position
+	Service string `json:"service,omitempty"`
+	*nlb.Problem
+}
+
+func (a *app) validate(paths []string) error {
+	if len(paths) == 0 {
+		return errors.New("name the manifests with -f")
+	}
+	policy, err := a.loadPolicy()
+	if err != nil {
+		return err
+	}
+	set, err := manifest.Read(paths, a.In)
+	if err != nil {
+		return err
+	}
+	result := validation{Problems: syntaxProblems(set)}
+	claims := addressClaims{}
+	for _, service := range set.Services {
+		service.Namespace = cmp.Or(service.Namespace, a.defaultNamespace())
+		problems := service.Problems
+		switch {
+		case service.Unreadable:
+		case policy.config.Serves(service.Service):
+			result.Checked++
+			spec, found := policy.config.Parse(service.Service, policy.provider.Capabilities)
+			problems = slices.Concat(problems, found, claims.add(service, spec))
+		default:
+			problems = slices.Concat(problems, unserved(service.Service))
+		}
+		result.Problems = append(result.Problems, locate(service, problems)...)
+	}
+	slices.SortStableFunc(result.Problems, func(a, b locatedProblem) int {
+		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
+	result.Valid = !slices.ContainsFunc(result.Problems, func(p locatedProblem) bool { return isWrong(p.Problem) })
+	if !result.Valid {
+		a.exit = exitFindings
+	}
+	return a.show(result)
+}
+
+func syntaxProblems(set *manifest.Set) []locatedProblem {
+	problems := []locatedProblem{}
+	for _, broken := range set.Broken {
+		problem := &nlb.Problem{Reason: nlb.ReasonInvalidValue, Severity: nlb.Refusal, Cause: broken.Cause}
+		problems = append(problems, locatedProblem{Position: broken.Position, Problem: problem})
+	}
+	return problems
+}
+
+func locate(service *manifest.Service, problems nlb.Problems) []locatedProblem {
+	located := make([]locatedProblem, len(problems))
+	for i, problem := range problems {
+		located[i] = locatedProblem{service.Position(problem.Key), ownerOf(service.Service).String(), problem}
+	}
+	return located
+}
+
+// unserved explains why Mooring passes over a Service that seems meant for a balancer.
+func unserved(service *v1.Service) (problems nlb.Problems) {
+	const typeKey = nlb.AWSPrefix + "type"
+	const remedy = "if it should, give --mooring-config a file that says so"
+	switch class := service.Spec.LoadBalancerClass; {
+	case service.Spec.Type != v1.ServiceTypeLoadBalancer:
+		for key := range service.Annotations {
+			if strings.HasPrefix(key, "mooring.nlb/") {
+				problems.Add(nlb.Note, nlb.ReasonConflict, nlb.Origin{Key: "spec.type", Value: string(service.Spec.Type)},
+					"Mooring's annotations have no effect unless the type is LoadBalancer", "")
+			}
+		}
+	case class != nil:
+		problems.Add(nlb.Note, nlb.ReasonUnsupported, nlb.Origin{Key: "spec.loadBalancerClass", Value: *class},
+			"not checked, as Mooring does not serve this class", remedy)
+	default:
+		problems.Add(nlb.Note, nlb.ReasonUnsupported, nlb.Origin{Key: typeKey, Value: service.Annotations[typeKey]},
+			"not checked, as Mooring does not serve this type", remedy)
+	}
+	return problems
+}
+
+// addressClaims holds the first Service that asked for each address.
+type addressClaims map[string]*manifest.Service
+
+// add gives only notes, as the manifests may be for different networks.
+func (c addressClaims) add(service *manifest.Service, spec *nlb.Spec) (problems nlb.Problems) {
+	for _, address := range spec.Addresses {
+		if first, claimed := c[address.String()]; !claimed {
+			c[address.String()] = service
+		} else if ownerOf(first.Service) != ownerOf(service.Service) {
+			problems.Add(nlb.Note, nlb.ReasonAddressBusy, address.Origin,
+				fmt.Sprintf("%s (%s) also asks for %s", ownerOf(first.Service), first.Position(""), address), "in one network, only one of them gets it")
+		}
+	}
+	return problems
+}
+
+func (p locatedProblem) String() string {
+	if p.Service == "" {
+		return fmt.Sprintf("%s: %s", p.Position, describe(p.Problem))
+	}
+	return fmt.Sprintf("%s: %s: %s", p.Position, p.Service, describe(p.Problem))
+}
+
+func (v validation) print(w io.Writer) {
+	wrong := 0
+	for _, problem := range v.Problems {
+		fmt.Fprintln(w, problem.String())
+		if isWrong(problem.Problem) {
+			wrong++
+		}
+	}
+	fmt.Fprintf(w, "%s checked, %s\n", counted(v.Checked, "Service"), counted(wrong, "problem"))
+}
