@@ -10,6 +10,8 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
 	"github.com/mooring-nlb/mooring/internal/manager"
+	_ "github.com/mooring-nlb/mooring/pkg/providers/haproxy"
+	_ "github.com/mooring-nlb/mooring/pkg/providers/ionos"
 )
 
 func main() {

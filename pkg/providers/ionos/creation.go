@@ -44,9 +44,13 @@ func (p *planner) creation(ctx context.Context, wanted placement) ([]action, err
 	_, problem := checkLAN(s.lans, "targetLAN", p.config.TargetLAN, false)
 	p.refuse(problem)
 	p.refuse(exhausted(s.quotas.Balancers, "network load balancers"))
-	if wanted.address.IsValid() {
+	switch {
+	case wanted.address.IsValid():
 		p.refuse(p.checkAddress(s, wanted))
-	} else {
+	case !p.req.Spec.MayUse(nlb.Address{}):
+		p.refuse(refusal(nlb.ReasonNotAllowed, nlb.Origin{},
+			"the operator allows only certain addresses, and IONOS would choose any", "name one of them in "+nlb.AddressesKey))
+	default:
 		wanted.address = p.familiarAddress(s, wanted.lan)
 	}
 

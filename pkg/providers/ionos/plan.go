@@ -31,7 +31,9 @@ func (p *planner) planService(ctx context.Context) error {
 func (p *planner) planLive(ctx context.Context, current *balancer, wanted placement) (err error) {
 	var replacement []action
 	var successor *balancer
-	moving := !p.blocked(true) && !wanted.fits(current)
+	// What blocks only the replacement may be mended by clearing an earlier one away.
+	valid := !p.blocked(true)
+	moving := valid && !wanted.fits(current)
 	if moving {
 		if successor, replacement, err = p.replacement(ctx, current, wanted); err != nil {
 			return err
@@ -45,18 +47,17 @@ func (p *planner) planLive(ctx context.Context, current *balancer, wanted placem
 	if err := p.describe(ctx, current); err != nil {
 		return err
 	}
-	if p.blocked(true) {
-		return nil
-	}
 	for _, b := range p.held.balancers {
 		// What is left of an undone replacement has never been published.
-		if b != current && b != successor && !b.leaving {
+		if valid && b != current && b != successor && !b.leaving {
 			p.queue(b.busy, p.deletion(b))
 		}
 	}
-	if moving {
+	switch {
+	case p.blocked(true):
+	case moving:
 		p.gate(current, wanted, replacement)
-	} else if len(p.held.balancers) == 1 && current.working() {
+	case len(p.held.balancers) == 1 && current.working():
 		p.planRelease(current)
 	}
 	return nil

@@ -72,10 +72,10 @@ func check(spec *nlb.Spec) nlb.Problems {
 				"IONOS has no timeouts longer than 24 days", "shorten it")
 		}
 	}
-	if spec.Local {
+	if spec.Local && spec.Targets != nlb.EndpointNodes {
 		problems.Add(nlb.Note, nlb.ReasonWeakerDraining, nlb.Origin{Key: "spec.externalTrafficPolicy", Value: "Local"},
 			"IONOS checks nodes by connecting to the traffic port, so a node leaves the rotation only after its last pod has stopped",
-			"use the Cluster policy with PROXY protocol if rollouts must drop nothing")
+			fmt.Sprintf("set %s to %s, and let pods serve on for longer than IONOS takes to update a rule", nlb.TargetsKey, nlb.EndpointNodes))
 	}
 	return problems
 }

@@ -56,15 +56,20 @@ func (p *planner) targetAddresses(ctx context.Context, lan int32) ([]netip.Addr,
 	return slices.Compact(addresses), nil
 }
 
-// candidates are the nodes that the Service asks for. While no node has an
-// endpoint they are all nodes, whose checks find the first pod without a write.
+// candidates are the nodes that the Service asks for.
 func (p *planner) candidates() []nlb.Target {
-	targets := p.req.Targets(nlb.Port{})
-	if len(targets) > 0 {
-		return targets
+	spec := *p.req.Spec
+	req := nlb.Request{Spec: &spec, Nodes: p.req.Nodes}
+	// IONOS's check passes on a node whose pod is shutting down, so endpoint-node
+	// targets leave it out while it still serves.
+	ready := slices.DeleteFunc(slices.Clone(p.req.Endpoints), func(e nlb.Endpoint) bool { return !e.Ready || e.Terminating })
+	for _, req.Endpoints = range [][]nlb.Endpoint{ready, p.req.Endpoints} {
+		if targets := req.Targets(nlb.Port{}); len(targets) > 0 {
+			return targets
+		}
 	}
-	req, spec := *p.req, *p.req.Spec
-	req.Spec, spec.Targets = &spec, nlb.AllNodes
+	// With every node registered, the checks find the first pod without a write.
+	spec.Targets = nlb.AllNodes
 	return req.Targets(nlb.Port{})
 }
 
