@@ -186,10 +186,7 @@ func (h *haproxy) assemble(wanted, lastGood snapshot, result *applied) haproxyCo
 
 // install writes what HAProxy reads when it next starts or reloads.
 func (h *haproxy) install(config haproxyConfig, running *process) error {
-	state := config.serverState(func(s section, target server) bool {
-		return running != nil && running.sections[s.name()][target.name()].isUp()
-	})
-	if err := writeFile(h.options.path(serverStateFile), state); err != nil {
+	if err := writeFile(h.options.path(serverStateFile), config.serverState(running)); err != nil {
 		return err
 	}
 	return writeFile(h.options.path(haproxyConfigFile), config.text())

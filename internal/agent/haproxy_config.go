@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mooring-nlb/mooring/internal/agent/api"
 	"github.com/mooring-nlb/mooring/pkg/nlb"
@@ -189,20 +190,33 @@ func (c haproxyConfig) text() []byte {
 // serverState returns the file that tells a starting HAProxy which servers are
 // up. HAProxy's own dump will not do: it would bring back old ports, and a
 // server that it lacks would get traffic before its first check.
-func (c haproxyConfig) serverState(isUp func(section, server) bool) []byte {
+func (c haproxyConfig) serverState(old *process) []byte {
 	const stopped, running = 0, 2
 	text := bytes.NewBufferString("1\n")
 	for i, s := range c.sections {
 		for j, target := range s.servers {
-			// The first check decides, as it may not be the one that gave this state.
-			state, health := stopped, s.Check.HealthyThreshold-1
-			if isUp(s, target) {
-				state, health = running, s.Check.HealthyThreshold
+			state := stopped
+			if old != nil && startsUp(old.sections[s.name()][target.name()], s.Check, old.uptime) {
+				state = running
 			}
 			// The columns are those of "show servers state".
-			fmt.Fprintf(text, "%d %s %d %s %s %d 0 1 1 0 1 0 %d 6 0 0 0 - %d - 0 %d - - 0\n",
-				i+1, s.name(), j+1, target.name(), target.ip, state, health, s.NodePort, s.Check.Port)
+			fmt.Fprintf(text, "%d %s %d %s %s %d 0 1 1 0 1 0 0 6 0 0 0 - %d - 0 %d - - 0\n",
+				i+1, s.name(), j+1, target.name(), target.ip, state, s.NodePort, s.Check.Port)
 		}
 	}
 	return text.Bytes()
+}
+
+// startsUp says whether the next worker should take a server for healthy. Each
+// worker counts checks from zero, so a run of reloads would freeze every server's
+// state. When a worker was too young to reach a verdict, its last check decides.
+func startsUp(status serverStatus, check api.Check, uptime time.Duration) bool {
+	threshold := check.HealthyThreshold
+	if status.isUp() {
+		threshold = check.UnhealthyThreshold
+	}
+	if status.isTurning() && uptime < time.Duration(threshold)*time.Duration(check.IntervalSeconds)*time.Second {
+		return !status.isUp()
+	}
+	return status.isUp()
 }

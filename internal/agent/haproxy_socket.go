@@ -58,6 +58,7 @@ func isStopped(err error) bool {
 // process is what the current HAProxy worker says of itself.
 type process struct {
 	pid, shape string
+	uptime     time.Duration
 	// sections maps the name of each section to its servers, by name.
 	sections map[string]map[string]serverStatus
 }
@@ -73,6 +74,9 @@ type serverStatus struct {
 }
 
 func (s serverStatus) isUp() bool { return strings.HasPrefix(s.status, "UP") }
+
+// isTurning reports whether the last check went against the status.
+func (s serverStatus) isTurning() bool { return !s.isWithdrawn() && strings.Contains(s.status, "/") }
 
 func (s serverStatus) isWithdrawn() bool {
 	return strings.HasPrefix(s.status, "MAINT") || strings.HasPrefix(s.status, "DRAIN")
@@ -93,6 +97,8 @@ func (s socket) inspect(ctx context.Context) (*process, error) {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(line), ": "); key {
 		case "Pid":
 			p.pid = value
+		case "Uptime_sec":
+			p.uptime, _ = time.ParseDuration(value + "s")
 		case "description":
 			p.shape = value
 		}
