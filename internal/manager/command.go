@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -38,7 +39,6 @@ type settings struct {
 func NewCommand() *cobra.Command {
 	stock, err := options.NewCloudControllerManagerOptions()
 	utilruntime.Must(err)
-	setDefaults(stock)
 
 	var own settings
 	var command *cobra.Command
@@ -54,6 +54,7 @@ func NewCommand() *cobra.Command {
 		return cloud
 	}
 	command = app.NewCloudControllerManagerCommand(stock, initialise, constructors(), aliases(), own.flags(), ctx.Done())
+	setDefaults(command.Flags())
 	command.Long = "Mooring gives Services of type LoadBalancer a network load balancer at fixed addresses."
 
 	run := command.RunE
@@ -71,15 +72,26 @@ func NewCommand() *cobra.Command {
 	return command
 }
 
-// setDefaults replaces the stock single workers, with which no two cloud calls
-// could share a batch, and a client rate that a node pass would exhaust.
-func setDefaults(stock *options.CloudControllerManagerOptions) {
-	stock.ServiceController.ConcurrentServiceSyncs = controller.DefaultWorkers
-	stock.NodeController.ConcurrentNodeSyncs = 50
-	stock.NodeLifecycleController.ConcurrentNodeLifecycleSyncs = 50
-	stock.Generic.ClientConnection.QPS = 100
-	stock.Generic.ClientConnection.Burst = 200
-	stock.KubeCloudShared.ConfigureCloudRoutes = false
+// defaults replace those of the stock flags.
+var defaults = map[string]string{
+	// With single workers, no two cloud calls could share a batch.
+	"concurrent-service-syncs":        strconv.Itoa(controller.DefaultWorkers),
+	"concurrent-node-syncs":           "50",
+	"concurrent-node-lifecycle-syncs": "50",
+	// A node that joins may change the status of every Service.
+	"kube-api-qps":   "100",
+	"kube-api-burst": "200",
+	// Mooring has neither. A webhook port would cost a key pair at each start.
+	"configure-cloud-routes": "false",
+	"webhook-secure-port":    "0",
+}
+
+func setDefaults(flags *pflag.FlagSet) {
+	for name, value := range defaults {
+		flag := flags.Lookup(name)
+		utilruntime.Must(flag.Value.Set(value))
+		flag.DefValue = value
+	}
 }
 
 func (s *settings) flags() cliflag.NamedFlagSets {
