@@ -73,7 +73,7 @@ func logicalLines(text string) iter.Seq2[int, string] {
 				i++
 				line = line[:len(line)-1] + strings.TrimSpace(lines[i])
 			}
-			if !yield(number, line) {
+			if line != "" && !yield(number, line) {
 				return
 			}
 		}

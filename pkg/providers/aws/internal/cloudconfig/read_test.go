@@ -189,7 +189,7 @@ func TestRegionOf(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{sample, "[Global]\nZone=\\\"", "[ServiceOverride]\nURL", "\xff\xfe[\x00", "[Mooring]\nELBRate=-Inf"} {
+	for _, seed := range []string{sample, "\\\n\n", "[Global]\nZone=\\\"", "[ServiceOverride]\nURL", "\xff\xfe[\x00", "[Mooring]\nELBRate=-Inf"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
