@@ -97,6 +97,7 @@ func (b *backend) Plan(ctx context.Context, req *nlb.Request) (*nlb.Plan, error)
 	if p.held.busy() {
 		p.plan.Waits = append(p.plan.Waits, b.ledger.wait(req.Owner.UID))
 	}
+	p.plan.Problems.Append(b.ledger.retrying(req.Owner.UID)...)
 	b.ledger.forgetFailures(req.Owner.UID, p.wanted)
 	return p.plan, nil
 }

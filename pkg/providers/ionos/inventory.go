@@ -94,6 +94,14 @@ type (
 
 func (b *balancer) working() bool { return !b.busy && b.State == api.Available }
 
+// address names the one address of a block that we reserved.
+func (b *block) address() string {
+	if len(b.Addresses) == 0 {
+		return "that IONOS is choosing"
+	}
+	return b.Addresses[0].String()
+}
+
 // property is what one Service holds, oldest first.
 type property struct {
 	balancers []*balancer
@@ -127,13 +135,13 @@ func (b *backend) property(seen *inventory, uid types.UID) property {
 	}
 	for _, request := range slices.Concat(seen.requests, b.ledger.unfinished(uid)) {
 		switch {
-		case held.subject(request) != nil:
+		case held.subject(b.names, request) != nil:
 		case request.Balancer != nil:
 			addBalancer(*request.Balancer)
 		default:
 			addBlock(api.Block{Name: request.BlockName})
 		}
-		if s := held.subject(request); s != nil {
+		if s := held.subject(b.names, request); s != nil {
 			s.busy, s.leaving = true, s.leaving || request.Deletes
 			held.requests = append(held.requests, request)
 		}
@@ -144,14 +152,14 @@ func (b *backend) property(seen *inventory, uid types.UID) property {
 }
 
 // subject finds the resource that a request is about.
-func (held property) subject(request api.Request) *status {
+func (held property) subject(n names, request api.Request) *status {
 	for _, b := range held.balancers {
-		if b.ID != "" && b.ID == request.Resource || request.Balancer != nil && request.Balancer.Name == b.Name {
+		if b.ID != "" && b.ID == request.Resource || request.Balancer != nil && n.same(request.Balancer.Name, b.Name) {
 			return &b.status
 		}
 	}
 	for _, b := range held.blocks {
-		if b.ID != "" && b.ID == request.Resource || request.BlockName == b.Name {
+		if b.ID != "" && b.ID == request.Resource || n.same(request.BlockName, b.Name) {
 			return &b.status
 		}
 	}

@@ -2,7 +2,6 @@ package ionos
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -120,7 +119,7 @@ func (l *ledger) update(uid types.UID, id api.RequestID, outcome api.Outcome) {
 		delete(l.requests, uid)
 	}
 	if outcome.Failed && f.action.summary != "" {
-		l.failLocked(uid, f.action, f.action.rejection(fmt.Sprintf("request %s failed: %s", id, outcome.Message)))
+		l.failLocked(uid, f.action, f.action.rejection("IONOS accepted the request, then failed it: "+outcome.Message))
 	} else {
 		delete(l.failures[uid], f.action.key())
 	}
@@ -145,6 +144,19 @@ func (l *ledger) lastFailure(uid types.UID, a action) failure {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	return l.failures[uid][a.key()]
+}
+
+// retrying returns why the actions now under way failed last time.
+func (l *ledger) retrying(uid types.UID) nlb.Problems {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	var problems nlb.Problems
+	for _, f := range l.requests[uid] {
+		if last := l.failures[uid][f.action.key()]; last.problem != nil {
+			problems.Append(last.problem)
+		}
+	}
+	return problems
 }
 
 // forgetFailures drops those of actions that are no longer wanted.

@@ -60,6 +60,13 @@ func (n names) parse(name string) (mark, bool) {
 	return m, true
 }
 
+// same reports whether two names have one mark, however much of them was cut off.
+func (n names) same(a, b string) bool {
+	first, ours := n.parse(a)
+	second, _ := n.parse(b)
+	return ours && first.owner.UID == second.owner.UID && first.generation == second.generation
+}
+
 // describe names a resource for a report: by its Service, if it has one.
 func (n names) describe(kind, name string) string {
 	if m, ours := n.parse(name); ours && m.owner.Name != "" {

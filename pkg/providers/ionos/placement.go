@@ -29,6 +29,10 @@ func (pl placement) String() string {
 	return fmt.Sprintf("at %s on LAN %d", pl.address, pl.lan.ID)
 }
 
+func (p *planner) placementOf(b *balancer) string {
+	return placement{lan: api.LAN{ID: b.ListenerLAN}, address: p.addressOf(b)}.String()
+}
+
 // pin is the address that the Service asks for, if any.
 func (p *planner) pin() nlb.Address {
 	if p.req.Spec == nil || len(p.req.Spec.Addresses) == 0 {

@@ -130,8 +130,7 @@ func (p *planner) gate(current *balancer, wanted placement, actions []action) {
 	if actions = p.notHeldBack(actions); len(actions) > 0 {
 		next = actions[0]
 	}
-	from := placement{lan: api.LAN{ID: current.ListenerLAN}, address: p.addressOf(current)}
-	p.plan.AddGated(nlb.Replacing, fmt.Sprintf("replace the balancer %s by one %s", from, wanted), p.step(next, false))
+	p.plan.AddGated(nlb.Replacing, fmt.Sprintf("replace the balancer %s by one %s", p.placementOf(current), wanted), p.step(next, false))
 }
 
 // planRemoval plans for a Service that should hold nothing.
@@ -157,13 +156,13 @@ func (p *planner) planRelease(keep *balancer) {
 		}
 		if user := p.user(p.seen, b.Block, b.Addresses...); user != "" && !afterBalancers {
 			p.plan.Problems.Add(nlb.Fault, nlb.ReasonInUse, nlb.Origin{},
-				fmt.Sprintf("the address %v that was reserved for this Service cannot be released, as %s uses it", b.Addresses, user),
+				fmt.Sprintf("the address %s that was reserved for this Service cannot be released, as %s uses it", b.address(), user),
 				fmt.Sprintf("take the address off it, or rename IP block %s to keep it as your own", b.ID))
 			p.plan.WaitFor("a reserved address to become unused", lookAgain)
 			continue
 		}
 		p.queue(b.busy || afterBalancers, action{
-			summary: fmt.Sprintf("release the reserved address %v", b.Addresses), content: b.ID,
+			summary: fmt.Sprintf("release the reserved address %s", b.address()), content: b.ID,
 			request:   api.Request{Resource: b.ID, Deletes: true},
 			send:      func(ctx context.Context) (api.RequestID, error) { return p.client.ReleaseBlock(ctx, b.ID) },
 			stillSafe: func(seen *inventory) bool { return p.user(seen, b.Block, b.Addresses...) == "" },
@@ -173,7 +172,7 @@ func (p *planner) planRelease(keep *balancer) {
 
 func (p *planner) deletion(b *balancer) action {
 	return action{
-		summary: "delete balancer " + b.Name, content: b.ID,
+		summary: "delete the balancer " + p.placementOf(b), content: b.ID,
 		request:   api.Request{Resource: b.ID, Deletes: true},
 		send:      func(ctx context.Context) (api.RequestID, error) { return p.client.DeleteBalancer(ctx, b.ID) },
 		stillSafe: func(*inventory) bool { return true },

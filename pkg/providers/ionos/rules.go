@@ -160,7 +160,7 @@ func describeChanges(live, wanted api.Rule) string {
 		note("check interval", live.Targets[0].CheckInterval, wanted.Targets[0].CheckInterval)
 	}
 	if !slices.Equal(live.Targets, wanted.Targets) {
-		changes = append(changes, fmt.Sprintf("targets %d added and %d removed", countNew(wanted, live), countNew(live, wanted)))
+		changes = append(changes, fmt.Sprintf("targets (+%d, -%d)", countNew(wanted, live), countNew(live, wanted)))
 	}
 	return strings.Join(changes, ", ")
 }

@@ -54,10 +54,11 @@ func nodeAt(address netip.Addr) string { return fmt.Sprintf("n%d", address.As4()
 // world is a simulated contract, three nodes and a controller, in virtual time.
 type world struct {
 	*testing.T
-	sim    *ionossim.Sim
-	cloud  *providers.Cloud
-	nodes  []nlb.Node
-	serial int32
+	sim     *ionossim.Sim
+	cloud   *providers.Cloud
+	nodes   []nlb.Node
+	classes *nlb.Config
+	serial  int32
 }
 
 func inWorld(t *testing.T, options ionossim.Options, test func(w *world)) {
@@ -80,7 +81,7 @@ func (w *world) restart(config string) {
 
 type service struct {
 	*corev1.Service
-	podNodes  []string
+	endpoints []nlb.Endpoint
 	published []netip.Addr
 }
 
@@ -111,19 +112,25 @@ func (s *service) addPort(number int32) {
 	s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Protocol: corev1.ProtocolTCP, Port: number, NodePort: 30000 + number})
 }
 
-func (s *service) setLocal(podNodes ...string) {
-	s.Spec.ExternalTrafficPolicy, s.Spec.HealthCheckNodePort, s.podNodes = corev1.ServiceExternalTrafficPolicyLocal, 32000, podNodes
+func (s *service) setLocal(endpoints ...nlb.Endpoint) {
+	s.Spec.ExternalTrafficPolicy, s.Spec.HealthCheckNodePort, s.endpoints = corev1.ServiceExternalTrafficPolicyLocal, 32000, endpoints
 }
 
 func (s *service) delete() { s.DeletionTimestamp = new(metav1.Now()) }
 
 func (w *world) request(s *service) nlb.Request {
-	request := new(nlb.Config).Request(s.Service, Provider.Capabilities)
-	request.Nodes, request.PublishedAddresses = w.nodes, s.published
-	for _, node := range s.podNodes {
-		request.Endpoints = append(request.Endpoints, nlb.Endpoint{Node: node, Ready: true})
-	}
+	request := w.classes.Request(s.Service, Provider.Capabilities)
+	request.Nodes, request.Endpoints, request.PublishedAddresses = w.nodes, s.endpoints, s.published
 	return request
+}
+
+func (w *world) plan(s *service) *nlb.Plan {
+	w.Helper()
+	plan, err := w.cloud.Balancers.Plan(w.Context(), new(w.request(s)))
+	if err != nil {
+		w.Fatal(err)
+	}
+	return plan
 }
 
 func (w *world) sync(s *service, freshness nlb.Freshness) nlb.Result {

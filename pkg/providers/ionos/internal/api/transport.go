@@ -23,6 +23,10 @@ const (
 
 	defaultPause = time.Second
 	longestPause = 5 * time.Minute
+
+	// Each success multiplies the rate by recovery. It falls by slowest at most.
+	recovery = 1.05
+	slowest  = 16
 )
 
 // transport paces, authenticates and measures every attempt at a call.
@@ -112,30 +116,33 @@ func (a *allowance) pause() time.Duration {
 	return time.Until(a.pausedUntil)
 }
 
-// heed slows down to what a response says is left of the contract's limit.
+// heed fits the rate to what a response says of the contract's limit. Other
+// tools share that limit, so a refusal halves the rate, which then creeps back.
 func (a *allowance) heed(response *http.Response) {
 	number := func(header string) (int, bool) {
 		n, err := strconv.ParseInt(response.Header.Get(header), 10, 32)
 		return int(n), err == nil && n >= 0
 	}
-	if perMinute, ok := number("X-RateLimit-Limit"); ok && perMinute > 0 {
-		a.limiter.SetLimit(min(a.configured, rate.Limit(perMinute)/60))
-	}
-	if remaining, ok := number("X-RateLimit-Remaining"); ok {
-		if excess := int(a.limiter.Tokens()) - remaining; excess > 0 {
-			a.limiter.AllowN(time.Now(), excess)
-		}
-	}
-	if response.StatusCode != http.StatusTooManyRequests {
-		return
-	}
-	pause := defaultPause
-	if seconds, ok := number("Retry-After"); ok {
-		pause = min(time.Duration(seconds)*time.Second, longestPause)
-	}
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	a.pausedUntil = time.Now().Add(pause)
+	ceiling, now := a.configured, time.Now()
+	if perMinute, ok := number("X-RateLimit-Limit"); ok && perMinute > 0 {
+		ceiling = min(ceiling, rate.Limit(perMinute)/60)
+	}
+	limit := a.limiter.Limit() * recovery
+	remaining, told := number("X-RateLimit-Remaining")
+	if response.StatusCode == http.StatusTooManyRequests {
+		limit, remaining, told = max(a.limiter.Limit()/2, ceiling/slowest), 0, true
+		pause := defaultPause
+		if seconds, ok := number("Retry-After"); ok {
+			pause = min(time.Duration(seconds)*time.Second, longestPause)
+		}
+		a.pausedUntil = now.Add(pause)
+	}
+	a.limiter.SetLimit(min(limit, ceiling))
+	if excess := int(a.limiter.Tokens()) - remaining; told && excess > 0 {
+		a.limiter.AllowN(now, excess)
+	}
 }
 
 func throttled(delay time.Duration) *nlb.Wait {
