@@ -208,33 +208,30 @@ func DependsOnGracePeriod(spec *nlb.Spec) bool { return spec.Local || spec.Targe
 
 func drainingNames(state nlb.State, excluded []nlb.Node) []string {
 	var names []string
+	known := nodeNames(excluded)
 	for _, listener := range state.Listeners {
 		for _, target := range listener.Targets {
-			if target.Health != nlb.Draining {
-				continue
+			if target.Health == nlb.Draining {
+				target.Node = cmp.Or(target.Node, known[target.ID])
+				names = append(names, nameOf(target))
 			}
-			if target.Node == "" {
-				target.Node = nodeBehind(target.ID, excluded)
-			}
-			names = append(names, nameOf(target))
 		}
 	}
 	return sortedSet(names)
 }
 
-// nodeBehind finds the node that a back end knows by an instance ID, a name or an address.
-func nodeBehind(id string, nodes []nlb.Node) string {
+// nodeNames maps what a back end may call a node, be it an instance ID, a name
+// or an address, to its name.
+func nodeNames(nodes []nlb.Node) map[string]string {
+	names := make(map[string]string, len(nodes))
 	for _, node := range nodes {
-		if node.Name == id || strings.HasSuffix(node.ProviderID, "/"+id) || node.ProviderID == id {
-			return node.Name
-		}
+		names[node.Name] = node.Name
+		names[node.ProviderID[strings.LastIndex(node.ProviderID, "/")+1:]] = node.Name
 		for _, address := range node.Addresses {
-			if address.String() == id {
-				return node.Name
-			}
+			names[address.String()] = node.Name
 		}
 	}
-	return ""
+	return names
 }
 
 func nameOf(target nlb.TargetState) string { return cmp.Or(target.Pod, target.Node, target.ID) }
