@@ -1,5 +1,4 @@
-ARG GO_IMAGE=golang:1.26
-ARG BASE_IMAGE=gcr.io/distroless/static-debian12:nonroot
+ARG GO_IMAGE=docker.io/library/golang:1.26
 
 FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build
 WORKDIR /src
@@ -14,8 +13,10 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$VERSION" \
     -o /out/ ./cmd/cloud-controller-manager ./cmd/mooring
 
-FROM $BASE_IMAGE
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/ /usr/local/bin/
 COPY LICENSE /
+ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/cloud-controller-manager"]

@@ -22,7 +22,7 @@ CLUSTER_TOOLS := etcd kube-apiserver kubectl
 LAB_TOOLS     := kube-proxy ip nft conntrack unshare
 HAPROXY_TOOLS := haproxy keepalived
 
-.PHONY: build tools test test-race lint generate check-generated demo bench install dist clean help
+.PHONY: build tools test test-race test-release lint generate check-generated demo bench install dist clean help
 
 build: ## Build the three commands into bin/
 	@echo "==> Building Mooring; the first time takes about five minutes"
@@ -39,8 +39,12 @@ test: tools build ## Run the unit and end-to-end tests [PACKAGES=./pkg/... TESTF
 
 test-race: tools build ## Run the end-to-end tests against a controller built with the race detector
 	CGO_ENABLED=1 $(BUILD) -race -o bin/race/ ./cmd/cloud-controller-manager
-	MOORING_E2E_CONTROLLER=$(CURDIR)/bin/race/cloud-controller-manager \
-	go test -vet=off -count=1 -timeout=40m $(TESTFLAGS) ./tests/e2e
+	cp bin/mooring bin/mooring-agent bin/race/
+	MOORING_BIN_DIR=$(CURDIR)/bin/race go test -vet=off -count=1 -timeout=40m $(TESTFLAGS) ./tests/e2e
+
+test-release: tools dist ## Run the demo outside the checkout, on the binaries of dist/ and of a fresh clone
+	@$(BUILD) -o bin/demo ./tests/demo
+	tests/e2e/release
 
 lint: ## Run go vet and golangci-lint
 	@$(FETCH) golangci-lint
@@ -80,7 +84,7 @@ dist: ## Put release archives, the chart and checksums in dist/ [ARCHES='amd64 a
 		name=mooring-$(VERSION)-linux-$$arch; \
 		GOOS=linux GOARCH=$$arch $(BUILD) -o dist/$$name/ ./cmd/...; \
 		ln -s mooring dist/$$name/kubectl-mooring; \
-		cp -r LICENSE deploy dist/$$name; \
+		cp -r LICENSE deploy examples dist/$$name; \
 		rm dist/$$name/deploy/render; \
 		tar -C dist --owner=0 --group=0 -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \

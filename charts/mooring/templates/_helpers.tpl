@@ -1,0 +1,54 @@
+{{- define "mooring.name" -}}
+{{ ternary .Release.Name (printf "%s-mooring" .Release.Name) (contains "mooring" .Release.Name) | trunc 50 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "mooring.selector" -}}
+app.kubernetes.io/name: mooring
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "mooring.labels" -}}
+{{ include "mooring.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
+{{- end }}
+
+{{- define "mooring.metadata" -}}
+name: {{ include "mooring.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "mooring.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "mooring.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "mooring.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* Non-empty if this controller initialises nodes. HAProxy knows nothing of machines. */}}
+{{- define "mooring.managesNodes" -}}
+{{ if and (not .Values.classOnly) (ne .Values.provider "haproxy") }}true{{ end }}
+{{- end }}
+
+{{/*
+The lease, in kube-system. Sharing the stock name keeps Mooring and the controller
+that it replaces from acting together; beside another controller it needs its own.
+*/}}
+{{- define "mooring.lease" -}}
+{{ ternary "mooring-lb-controller" "cloud-controller-manager" .Values.classOnly }}
+{{- end }}
+
+{{- define "mooring.files" -}}
+{{- $cloudConfig := .Values.cloudConfig }}
+{{- if and $cloudConfig (eq .Values.provider "ionos") }}
+{{- /* A file, unlike a variable, follows the Secret when the token is renewed. */}}
+{{- $cloudConfig = merge (dict) $cloudConfig (dict "tokenFile" "/etc/ionos/token") }}
+{{- end }}
+{{- with $cloudConfig }}
+cloud-config: {{ ternary . (toYaml .) (kindIs "string" .) | toYaml }}
+{{- end }}
+{{- with .Values.config }}
+mooring.yaml: {{ toYaml . | toYaml }}
+{{- end }}
+{{- end }}

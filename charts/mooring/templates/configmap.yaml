@@ -1,0 +1,15 @@
+{{- if and .Values.classOnly (not .Values.config.classes) }}
+{{- fail "classOnly serves only the classes in config.classes, and there are none" }}
+{{- end }}
+{{- if and (ne .Values.provider "aws") (not (and .Values.cloudConfig (kindIs "map" .Values.cloudConfig))) }}
+{{- fail (printf "provider %s needs a map as cloudConfig: see deploy/%s/values.yaml" .Values.provider .Values.provider) }}
+{{- end }}
+{{- if and (eq .Values.provider "aws") (kindIs "map" .Values.cloudConfig) }}
+{{- fail "provider aws needs INI text as cloudConfig: see deploy/aws/values.yaml" }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "mooring.metadata" . | nindent 2 }}
+data:
+  {{- include "mooring.files" . | trim | default "{}" | nindent 2 }}

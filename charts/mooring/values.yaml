@@ -1,0 +1,77 @@
+# aws, ionos or haproxy.
+provider: aws
+
+# Serve only the classes under `config`, and leave nodes and class-less
+# Services to the cluster's own cloud-controller-manager.
+classOnly: false
+
+# --cluster-name. When replacing another controller, keep the name it had.
+clusterName: kubernetes
+
+# The provider's --cloud-config: INI text for aws, a map for the others.
+cloudConfig: null
+
+# --mooring-config: classes and defaults.
+config: {}
+
+# --audit-period, such as 10m. Empty keeps the controller's default.
+auditPeriod: ""
+
+logLevel: 2
+extraArgs: []
+env: []
+
+aws:
+  # The IAM role for IRSA. Leave it empty for Pod Identity or an instance profile.
+  roleARN: ""
+
+ionos:
+  # An existing Secret in the release's namespace that holds the API token.
+  tokenSecret:
+    name: ionos-token
+    key: token
+
+image:
+  # No image is published: build the Dockerfile and name your copy here.
+  repository: localhost/mooring
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# Null means true if this controller initialises nodes, since the pod network
+# may depend on that, and false otherwise.
+hostNetwork: null
+
+# Serves /healthz and /metrics over TLS.
+port: 10258
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+# Added to those that a cloud-controller-manager needs.
+tolerations: []
+# Replaces the default, which prefers control-plane nodes.
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceAccount:
+  annotations: {}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false
+  # Labels for all three, to match your Prometheus's selectors.
+  labels: {}
