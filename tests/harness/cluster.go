@@ -13,6 +13,7 @@ import (
 	"strconv"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -20,7 +21,6 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
-	"k8s.io/utils/ptr"
 )
 
 // ClusterOptions adjusts StartCluster. The zero value suits most callers.
@@ -165,7 +165,7 @@ func (c *Cluster) writeCredentials(address netip.AddrPort) error {
 // ServiceAccountKubeconfig returns the path of a kubeconfig that acts as an
 // existing ServiceAccount.
 func (c *Cluster) ServiceAccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](24 * 60 * 60)}}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
 	request, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("requesting a token for %s/%s: %w", namespace, name, err)
@@ -191,6 +191,13 @@ func (c *Cluster) Kubectl(ctx context.Context, args ...string) (string, error) {
 	}
 	global := []string{"--kubeconfig=" + c.Kubeconfig, "--cache-dir=" + filepath.Join(c.Dir, "kubectl")}
 	return Output(ctx, Command{Path: kubectl, Args: append(global, args...)})
+}
+
+// AddNode creates a Node that is ready, with no machine behind it.
+func (c *Cluster) AddNode(ctx context.Context, node *corev1.Node) (*corev1.Node, error) {
+	node = node.DeepCopy()
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	return c.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
 }
 
 // Listening returns nil if the address accepts a TCP connection.

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mooring-nlb/mooring/tests/harness"
+	"github.com/mooring-nlb/mooring/tests/lab"
+)
+
+var clientAddress = netip.MustParseAddr("192.0.2.10")
+
+// stage is what every show works with: the terminal, a cluster, and the things
+// to stop afterwards.
+type stage struct {
+	out io.Writer
+	// traffic says that this process is inside the lab's namespaces.
+	traffic bool
+
+	cluster *harness.Cluster
+	// lab and client, a machine outside the VPC, are nil without traffic.
+	lab    *lab.Lab
+	client *lab.Host
+
+	suggestions []string
+	cleanups    []func()
+}
+
+func (s *stage) printf(format string, args ...any) {
+	fmt.Fprintln(s.out, strings.TrimRight(fmt.Sprintf(format, args...), "\n"))
+}
+
+// step starts a new part of the show.
+func (s *stage) step(format string, args ...any) { s.printf("\n==> "+format, args...) }
+
+// onExit registers a cleanup. They run in reverse order.
+func (s *stage) onExit(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
+
+func (s *stage) close() {
+	s.step("Cleaning up")
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}
+
+// startCluster starts the lab, or without traffic just etcd and the API server.
+func (s *stage) startCluster(ctx context.Context, options lab.Options) error {
+	s.step("Starting etcd and kube-apiserver")
+	if !s.traffic {
+		cluster, err := harness.StartCluster(ctx, harness.ClusterOptions{})
+		if err != nil {
+			return err
+		}
+		s.cluster = cluster
+		s.onExit(cluster.Stop)
+		return nil
+	}
+	l, err := lab.Start(ctx, options)
+	if err != nil {
+		return err
+	}
+	s.stopOnExit(l.Stop)
+	return s.useLab(l)
+}
+
+// useLab puts a running lab on the stage.
+func (s *stage) useLab(l *lab.Lab) (err error) {
+	s.lab, s.cluster = l, l.Cluster
+	s.client, err = l.AddClient("visitor", clientAddress)
+	return err
+}
+
+// stopOnExit is onExit for a cleanup that can fail.
+func (s *stage) stopOnExit(stop func() error) {
+	s.onExit(func() {
+		if err := stop(); err != nil {
+			s.printf("%v", err)
+		}
+	})
+}
+
+func (s *stage) startController(ctx context.Context, options harness.ControllerOptions) (*harness.Controller, error) {
+	s.step("Starting cloud-controller-manager %s", strings.Join(options.Args, " "))
+	options.LogFile = s.controllerLog()
+	controller, err := s.cluster.StartController(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	s.onExit(controller.Kill)
+	return controller, nil
+}
+
+func (s *stage) controllerLog() string { return filepath.Join(s.cluster.Dir, "controller.log") }
+
+// kubectl shows a command and its output.
+func (s *stage) kubectl(ctx context.Context, args ...string) error {
+	s.printf("$ kubectl %s", strings.Join(args, " "))
+	out, err := s.cluster.Kubectl(ctx, args...)
+	if err == nil {
+		s.printf("%s", out)
+	}
+	return err
+}
+
+// suggest adds a command to those offered at the end. It will run on the
+// client, where there is one.
+func (s *stage) suggest(format string, args ...any) {
+	s.suggestions = append(s.suggestions, fmt.Sprintf(format, args...))
+}
+
+func (s *stage) invite() {
+	s.step("Everything is still running. In another terminal:")
+	s.printf("export KUBECONFIG=%s", s.cluster.Kubeconfig)
+	if kubectl, err := harness.Tool("kubectl"); err == nil {
+		s.printf(`export PATH="$PATH:%s"`, filepath.Dir(kubectl))
+	}
+	prefix := ""
+	if s.client != nil {
+		s.printf("alias lab='%s'   # runs a command on a client inside the lab", s.client.ShellPrefix())
+		prefix = "lab "
+	}
+	for _, command := range append([]string{"kubectl describe services"}, s.suggestions...) {
+		s.printf("%s%s", prefix, command)
+	}
+	s.printf("tail -f %s", s.controllerLog())
+	s.printf("\nPress Ctrl-C to stop and remove it all.")
+}
