@@ -76,8 +76,6 @@ type Unverified struct {
 	// The data plane reads these.
 	UpdatesCutConnections bool
 	ChecksCarryProxy      bool
-	// RetriesElsewhere sends a failed connection attempt to the next target.
-	RetriesElsewhere bool
 }
 
 // Realistic returns the reported limits, and delays of a plausible size.

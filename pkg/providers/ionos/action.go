@@ -103,8 +103,7 @@ func (p *planner) send(ctx context.Context, a action) error {
 		p.ledger.fail(uid, a, problem)
 		return problem
 	case !answered || refusal.Status >= http.StatusInternalServerError:
-		// The write may have arrived. It gets time to show among the requests.
-		p.ledger.fail(uid, a, nil)
+		p.ledger.suppose(uid, a)
 	}
 	return err
 }

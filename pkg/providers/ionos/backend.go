@@ -121,16 +121,19 @@ type planner struct {
 // observe finds out what the Service holds and what is under way for it.
 func (p *planner) observe(ctx context.Context) error {
 	uid := p.req.Owner.UID
-	for _, id := range p.ledger.due(uid) {
-		outcome, err := p.client.Outcome(ctx, id)
-		if err != nil {
-			return err
+	for _, request := range p.ledger.due(uid) {
+		outcome := api.Outcome{Finished: true}
+		if !request.unanswered {
+			var err error
+			if outcome, err = p.client.Outcome(ctx, request.ID); err != nil {
+				return err
+			}
 		}
 		if outcome.Finished {
 			p.inventory.invalidate()
 			p.quotas.invalidate()
 		}
-		p.ledger.update(uid, id, outcome)
+		p.ledger.update(uid, request.ID, outcome)
 	}
 	if err := p.look(ctx, p.maxAge); err != nil {
 		return err

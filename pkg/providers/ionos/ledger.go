@@ -37,6 +37,9 @@ type followed struct {
 	// action is empty if an earlier process made the request.
 	action      action
 	since, poll time.Time
+	// unanswered is set for a write that may or may not have arrived. It has no
+	// real ID, and stands in until its request has had time to show.
+	unanswered bool
 }
 
 // failure is the last try at an action.
@@ -67,6 +70,16 @@ func (l *ledger) accept(uid types.UID, request api.Request, cause action) {
 	}
 }
 
+// suppose assumes for a while that a write without an answer has arrived.
+func (l *ledger) suppose(uid types.UID, cause action) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	f := &followed{Request: cause.request, action: cause, poll: time.Now().Add(firstRetry), unanswered: true}
+	f.ID = api.RequestID(cause.key())
+	l.requests[uid] = append(l.requests[uid], f)
+	l.failLocked(uid, cause, nil)
+}
+
 func (l *ledger) unfinished(uid types.UID) []api.Request {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -78,16 +91,16 @@ func (l *ledger) unfinished(uid types.UID) []api.Request {
 }
 
 // due lists the requests that it is time to ask after.
-func (l *ledger) due(uid types.UID) []api.RequestID {
+func (l *ledger) due(uid types.UID) []followed {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	var ids []api.RequestID
+	var due []followed
 	for _, f := range l.requests[uid] {
 		if !time.Now().Before(f.poll) {
-			ids = append(ids, f.ID)
+			due = append(due, *f)
 		}
 	}
-	return ids
+	return due
 }
 
 // wait says when to come back to a busy resource.
@@ -120,7 +133,7 @@ func (l *ledger) update(uid types.UID, id api.RequestID, outcome api.Outcome) {
 	}
 	if outcome.Failed && f.action.summary != "" {
 		l.failLocked(uid, f.action, f.action.rejection("IONOS accepted the request, then failed it: "+outcome.Message))
-	} else {
+	} else if !f.unanswered {
 		delete(l.failures[uid], f.action.key())
 	}
 }

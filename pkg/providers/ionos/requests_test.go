@@ -60,11 +60,37 @@ func (s *slowPost) RoundTrip(r *http.Request) (*http.Response, error) {
 	return nil, io.ErrUnexpectedEOF
 }
 
-func TestCreationThatArrivesLateIsNotRepeated(t *testing.T) {
+func TestCreationThatArrivesLateIsNeitherRepeatedNorLeaked(t *testing.T) {
+	for name, test := range map[string]struct {
+		meanwhile func(*service)
+		balancers int
+	}{
+		"unchanged": {func(*service) {}, 1},
+		"edited":    {func(s *service) { s.addPort(443) }, 1},
+		"deleted":   {(*service).delete, 0},
+	} {
+		inWorld(t, ionossim.Realistic(), func(w *world) {
+			w.cloud, _ = openOn(&slowPost{RoundTripper: w.sim.Transport()}, "test", baseConfig)
+			s := w.service("web", "addresses", "10.0.2.10")
+			w.sync(s, nlb.Cached)
+			test.meanwhile(s)
+			w.settle(s)
+			time.Sleep(time.Hour)
+			w.expect("balancers of a Service that is "+name, len(w.sim.Balancers()), test.balancers)
+		})
+	}
+}
+
+func TestOfTwoBalancersWithOneNameThePublishedStays(t *testing.T) {
 	inWorld(t, ionossim.Realistic(), func(w *world) {
-		w.cloud, _ = openOn(&slowPost{RoundTripper: w.sim.Transport()}, "test", baseConfig)
-		w.settle(w.service("web", "addresses", "10.0.2.10"))
-		w.expect("writes", w.writes(), 1)
+		s := w.service("web", "scheme", "internal")
+		w.settle(s)
+		published := w.onlyBalancer()
+		for range 3 {
+			w.sim.AddBalancer(ionossim.BalancerProperties{Name: published.Name, ListenerLAN: 3, TargetLAN: 2})
+		}
+		w.audit(s)
+		w.expect("balancer", w.onlyBalancer(), published)
 	})
 }
 

@@ -58,6 +58,7 @@ func TestIONOS(t *testing.T) {
 		together.Go(func() { t.Run(name, test) })
 	}
 	together.Wait()
+	t.Run("pods come without an update that would cut connections", f.updatesThatCutConnections)
 	t.Run("the token stays secret", f.tokenStaysSecret)
 	t.Run("a kill while provisioning makes no duplicate", f.killedWhileProvisioning)
 	t.Run("class-only mode leaves the rest alone", f.classOnly)

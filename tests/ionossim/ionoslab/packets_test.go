@@ -151,6 +151,40 @@ func (f *fixture) killedWhileProvisioning(t *testing.T) {
 	}
 }
 
+func (f *fixture) updatesThatCutConnections(t *testing.T) {
+	f.account.Configure(func(o *ionossim.Options) { o.UpdatesCutConnections, o.ChecksCarryProxy = true, false })
+	app, service := f.deploy(t, lab.AppOptions{Name: "long"}, f.n1, nlb.AddressesKey, "10.0.2.12", nlb.ProxyProtocolKey, "true")
+	to := f.expose(t, service)
+	f.awaitOnly(t, to, "n1")
+	long := make(chan error, 1)
+	go func() {
+		_, err := f.client.Send(t.Context(), lab.Request{To: to, Delay: time.Hour})
+		long <- err
+	}()
+
+	_, err := app.AddPod(t.Context(), f.n2)
+	harness.Check(t, err)
+	harness.Eventually(t, "n2 answers too", func() error {
+		if reply, err := f.client.Get(t.Context(), to); reply.Node != "n2" {
+			return errors.Join(err, errors.New("it has not"))
+		}
+		return nil
+	})
+	if len(long) > 0 {
+		t.Fatalf("a new pod cut a connection: %v", <-long)
+	}
+
+	_, err = f.Cluster.Kubectl(t.Context(), "annotate", "service", service.Name, nlb.IdleTimeoutKey+"=600")
+	harness.Check(t, err)
+	harness.Eventually(t, "an update cuts the connection, and new ones work", func() error {
+		if len(long) == 0 {
+			return errors.New("it is open")
+		}
+		_, err := f.client.Get(t.Context(), to)
+		return err
+	})
+}
+
 func (f *fixture) tokenStaysSecret(t *testing.T) {
 	_, service := f.deploy(t, lab.AppOptions{Name: "denied"}, f.n1, nlb.SchemeKey, "internal")
 	defer f.account.Fail(ionossim.Fault{Method: http.MethodPost, Status: http.StatusUnauthorized, Message: "bad header Bearer " + ionossim.Token})()

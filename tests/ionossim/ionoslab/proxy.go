@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -138,40 +139,38 @@ func (r route) dial(ctx context.Context, target ionossim.Target, timeout int) (*
 	return dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(r.source, 0), addressOf(target))
 }
 
-// choose returns the healthy targets, starting with the one whose turn it is.
-func (p *proxy) choose(client netip.Addr) (context.Context, route, []ionossim.Target) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	var targets []ionossim.Target
-	for _, target := range p.route.Targets {
-		if h := p.health[addressOf(target)]; target.InRotation() && (h == nil || !h.down) {
-			targets = append(targets, target)
-		}
-	}
-	p.turn++
-	turn := p.turn
-	if p.route.Algorithm == "SOURCE_IP" {
-		turn = crc32.ChecksumIEEE(client.AsSlice())
-	}
-	first := turn % uint32(max(len(targets), 1))
-	return p.connections, p.route, append(targets[first:], targets[:first]...)
+// healthy returns the targets that may get a connection.
+func (p *proxy) healthy() []ionossim.Target {
+	return slices.DeleteFunc(slices.Clone(p.route.Targets), func(target ionossim.Target) bool {
+		h := p.health[addressOf(target)]
+		return !target.InRotation() || h != nil && h.down
+	})
 }
 
-func (r route) connect(ctx context.Context, targets []ionossim.Target) (conn *net.TCPConn, target ionossim.Target, err error) {
-	err = errors.New("no target is healthy")
-	for try := 0; err != nil && len(targets) > 0 && try <= r.HealthCheck.Retries; try++ {
-		if target = targets[0]; r.unverified.RetriesElsewhere {
-			target = targets[try%len(targets)]
-		}
-		conn, err = r.dial(ctx, target, r.HealthCheck.ConnectTimeout)
+// connect picks a target. Whether IONOS's retries go to another one is not
+// known, so these do not. The context that it returns bounds the connection.
+func (p *proxy) connect(client netip.Addr) (context.Context, ionossim.Target, *net.TCPConn, error) {
+	p.mutex.Lock()
+	p.turn++
+	ctx, r, targets, turn := p.connections, p.route, p.healthy(), p.turn
+	p.mutex.Unlock()
+	if len(targets) == 0 {
+		return ctx, ionossim.Target{}, nil, errors.New("no target is healthy")
 	}
-	return conn, target, err
+	if r.Algorithm == "SOURCE_IP" {
+		turn = crc32.ChecksumIEEE(client.AsSlice())
+	}
+	target := targets[turn%uint32(len(targets))]
+	for try := 0; ; try++ {
+		if conn, err := r.dial(ctx, target, r.HealthCheck.ConnectTimeout); err == nil || try == r.HealthCheck.Retries {
+			return ctx, target, conn, err
+		}
+	}
 }
 
 func (p *proxy) serve(client *net.TCPConn) {
 	defer client.Close()
-	ctx, r, targets := p.choose(client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())
-	server, target, err := r.connect(ctx, targets)
+	ctx, target, server, err := p.connect(client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())
 	if err != nil {
 		return
 	}

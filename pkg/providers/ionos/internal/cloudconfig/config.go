@@ -68,7 +68,7 @@ func (c *Config) Datacenters() []string {
 // check normalises the configuration and returns what is wrong, by key.
 func (c *Config) check() map[string]string {
 	problems := map[string]string{}
-	if c.ClusterID == "" {
+	if c.ClusterID = strings.ToLower(c.ClusterID); c.ClusterID == "" {
 		problems["clusterID"] = "is required unless --cluster-name is set; choose a name that no other cluster of the contract has"
 	}
 	if !normalizeUUID(&c.Datacenter) {

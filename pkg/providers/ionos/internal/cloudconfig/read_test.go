@@ -28,7 +28,7 @@ func TestOrdinarySpellingsReadAlike(t *testing.T) {
 		"UTF-16":          utf16,
 		"no-break spaces": strings.ReplaceAll(clean, " ", "\u00a0"),
 		"documents":       "---\n" + clean + "---\n# the end\n",
-		"other case":      strings.NewReplacer("targetLAN", "target-lan", "clusterID", "CLUSTER_ID", "0d15ea5e", "0D15EA5E").Replace(clean),
+		"other case":      strings.NewReplacer("targetLAN", "target-lan", "clusterID", "CLUSTER_ID", "0d15ea5e", "0D15EA5E", "prod", "Prod").Replace(clean),
 		"empty values":    clean + "privateLAN:\ntokenFile: ''\nmaxTargets: null\n",
 		"loose values":    minimal + "otherDatacenters: " + second + ", " + first + ",\nendpoint: api.example.com/\n",
 		"JSON": `{"clusterID": "prod", "datacenter": "` + first + `", "targetLAN": "2", "publicLAN": 1,
