@@ -10,6 +10,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
 	"github.com/mooring-nlb/mooring/internal/manager"
+	_ "github.com/mooring-nlb/mooring/pkg/providers/aws"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/haproxy"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/ionos"
 )

@@ -11,6 +11,8 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 
 	"github.com/mooring-nlb/mooring/internal/cli"
+	_ "github.com/mooring-nlb/mooring/pkg/providers/aws"
+	_ "github.com/mooring-nlb/mooring/pkg/providers/aws"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/haproxy"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/ionos"
 )

@@ -50,6 +50,7 @@ const (
 	ReasonQuotaExceeded      Reason = "QuotaExceeded"
 	ReasonTargetsCapped      Reason = "TargetsCapped"
 	ReasonNodeSkipped        Reason = "NodeSkipped"
+	ReasonNodeGroupAmbiguous Reason = "NodeSecurityGroupAmbiguous"
 	ReasonZoneNotServed      Reason = "ZoneNotServed"
 	ReasonWeakerDraining     Reason = "WeakerDraining"
 	ReasonHairpin            Reason = "HairpinUnsupported"

@@ -1,0 +1,63 @@
+// Package aws is the back end for AWS Network Load Balancers and EC2 nodes.
+// Importing it registers --cloud-provider=aws.
+package aws
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/balancer"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/cloudconfig"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/instances"
+)
+
+// Provider is the AWS back end.
+var Provider = providers.Provider{
+	Name: "aws",
+	Capabilities: nlb.Capabilities{
+		Name: "AWS",
+		Settings: []nlb.Setting{
+			nlb.SettingName, nlb.SettingScheme, nlb.SettingSubnets, nlb.SettingAddresses, nlb.SettingElasticIPs,
+			nlb.SettingAddressTags, nlb.SettingIPv6, nlb.SettingSourceNAT, nlb.SettingPublishAddresses,
+			nlb.SettingCrossZone, nlb.SettingAttributes, nlb.SettingTags, nlb.SettingSourceRanges,
+			nlb.SettingSecurityGroups, nlb.SettingPrefixLists, nlb.SettingRetain, nlb.SettingAdopt, nlb.SettingExternalName,
+			nlb.SettingUDP, nlb.SettingTLS, nlb.SettingProxyProtocol, nlb.SettingIdleTimeout, nlb.SettingAffinity,
+			nlb.SettingListenerAttributes, nlb.SettingGroupAttributes, nlb.SettingNodeLabels, nlb.SettingEndpointNodes,
+			nlb.SettingPodTargets, nlb.SettingCheck, nlb.SettingCheckInterval, nlb.SettingCheckTiming,
+		},
+		Check: balancer.Check,
+		// The AWS Load Balancer Controller's.
+		InheritedFinalizers: []string{"service.k8s.aws/resources"},
+	},
+	Open: func(ctx context.Context, options providers.Options) (*providers.Cloud, error) {
+		return Open(ctx, options, nil)
+	},
+}
+
+func init() { providers.Register(Provider) }
+
+// Open connects to AWS through an HTTP client, or the SDK's own if it is nil.
+func Open(ctx context.Context, options providers.Options, client *http.Client) (*providers.Cloud, error) {
+	config, err := cloudconfig.Read(options.Config)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range config.Warnings {
+		klog.FromContext(ctx).Info("Ignoring part of the cloud config", "reason", warning)
+	}
+	cloud, err := api.Connect(ctx, config, client)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to AWS: %w", err)
+	}
+	nodes := instances.NewCache(cloud)
+	return &providers.Cloud{
+		Balancers: balancer.New(cloud, config, nodes, options.ClusterName),
+		Nodes:     instances.NewNodes(nodes, config),
+	}, nil
+}

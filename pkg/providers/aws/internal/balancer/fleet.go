@@ -1,0 +1,220 @@
+package balancer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/instances"
+)
+
+// fleet is the request's nodes and pods as EC2 knows them.
+type fleet struct {
+	// instanceOf maps node names to instance IDs, and nodeOf back.
+	instanceOf, nodeOf map[string]string
+	instances          map[string]*instances.Instance
+	// pods is keyed by target ID.
+	pods map[string]pod
+	// zones are those with a target of the Service, sorted.
+	zones []string
+}
+
+type pod struct {
+	location
+	securityGroups []string
+	outsideVPC     bool
+}
+
+type location struct{ node, pod, zone string }
+
+func (f *fleet) locate(targetID string) location {
+	if pod, ok := f.pods[targetID]; ok {
+		return pod.location
+	}
+	found := location{node: f.nodeOf[targetID]}
+	if instance := f.instances[targetID]; instance != nil {
+		found.zone = instance.Zone
+	}
+	return found
+}
+
+func (f *fleet) instance(node string) *instances.Instance { return f.instances[f.instanceOf[node]] }
+
+func (p *planner) surveyFleet(ctx context.Context) (err error) {
+	f, nodes := &p.fleet, p.req.Nodes
+	f.instanceOf, f.nodeOf = make(map[string]string, len(nodes)), make(map[string]string, len(nodes))
+	ids := make([]string, 0, len(nodes))
+	for _, node := range nodes {
+		if id, err := instances.ParseProviderID(node.ProviderID); err == nil {
+			f.instanceOf[node.Name], f.nodeOf[id] = id, node.Name
+			ids = append(ids, id)
+		}
+	}
+	if f.instances, err = p.instances.Lookup(ctx, ids); err != nil {
+		return err
+	}
+	if p.spec.Targets == nlb.Pods || slices.ContainsFunc(p.estate.groups, func(g *targetGroup) bool { return g.pods }) {
+		if err := p.surveyPods(ctx); err != nil {
+			return err
+		}
+	}
+	zones := map[string]bool{}
+	p.eachBackend(func(_, zone string, _ []string) { zones[zone] = true })
+	delete(zones, "")
+	f.zones = sortedKeys(zones)
+	return nil
+}
+
+func (p *planner) surveyPods(ctx context.Context) error {
+	var addresses []netip.Addr
+	for _, endpoint := range p.req.Endpoints {
+		addresses = append(addresses, endpoint.Address)
+	}
+	interfaces, err := p.instances.ByAddress(ctx, addresses)
+	if err != nil {
+		return err
+	}
+	p.fleet.pods = map[string]pod{}
+	for _, endpoint := range p.req.Endpoints {
+		found := pod{location: location{node: endpoint.Node, pod: endpoint.Pod, zone: endpoint.Zone}}
+		if eni := interfaces[endpoint.Address]; eni != nil {
+			found.securityGroups = eni.SecurityGroups
+		} else if instance := p.fleet.instance(endpoint.Node); instance != nil {
+			found.securityGroups = instance.SecurityGroups
+		}
+		if s := find(p.subnets, func(s *subnet) bool { return s.contains(endpoint.Address) }); s != nil {
+			found.zone = s.zone
+		} else {
+			found.outsideVPC = interfaces[endpoint.Address] == nil
+		}
+		p.fleet.pods[endpoint.Address.String()] = found
+	}
+	return nil
+}
+
+// eachBackend visits the nodes or pods that traffic may be sent to.
+func (p *planner) eachBackend(visit func(name, zone string, securityGroups []string)) {
+	for id, pod := range p.fleet.pods {
+		visit(cmp.Or(pod.pod, id), pod.zone, pod.securityGroups)
+	}
+	if p.spec.Targets == nlb.Pods && !slices.ContainsFunc(p.estate.groups, func(g *targetGroup) bool { return !g.pods }) {
+		return
+	}
+	for i := range p.req.Nodes {
+		node := &p.req.Nodes[i]
+		if instance := p.fleet.instance(node.Name); instance != nil && instance.VPC == p.cloud.VPC && p.spec.Selects(node) {
+			visit(node.Name, instance.Zone, instance.SecurityGroups)
+		}
+	}
+}
+
+// target is a wanted registration.
+type target struct {
+	key  targetKey
+	zone string
+	// needed is set if the Service's traffic cannot do without it.
+	needed     bool
+	outsideVPC bool
+}
+
+// rejectionMemory is how long a target that AWS refused is left out.
+const rejectionMemory = 30 * time.Second
+
+// targetsFor returns what a group should hold, before quotas. One bad node
+// holds up no other: it is left out and reported.
+func (p *planner) targetsFor(port nlb.Port, group *targetGroup) []target {
+	// A group that is on its way out may be of another kind than the Spec's.
+	spec, req := *p.spec, *p.req
+	req.Spec, spec.IPv6Targets = &spec, group.ipv6
+	if group.pods {
+		spec.Targets = nlb.Pods
+	} else if spec.Targets == nlb.Pods {
+		spec.Targets = nlb.AllNodes
+	}
+
+	candidates := req.Targets(port)
+	targets := make([]target, 0, len(candidates))
+	skipped := map[skip][]string{}
+	for _, candidate := range candidates {
+		t := target{key: targetKey{port: candidate.Port}, needed: candidate.HasEndpoint && (spec.Local || group.pods)}
+		var name string
+		var why *skip
+		if candidate.Node != nil {
+			name, t.key.id = candidate.Node.Name, p.fleet.instanceOf[candidate.Node.Name]
+			why = p.whySkipped(candidate.Node, group)
+		} else {
+			name = candidate.Endpoint.Address.String()
+			t.key.id, t.outsideVPC = name, p.fleet.pods[name].outsideVPC
+		}
+		if at, rejected := p.estate.rejected[t.key.id]; why == nil && rejected && time.Since(at) < rejectionMemory {
+			why = &skipRejected
+		}
+		t.zone = p.fleet.locate(t.key.id).zone
+		switch status, registered := group.targets[t.key]; {
+		case why == nil, registered && status.health != nlb.Draining:
+			targets = append(targets, t)
+		case why != &skipUninitialised:
+			skipped[*why] = append(skipped[*why], name)
+		}
+	}
+	p.reportSkipped(skipped)
+	return targets
+}
+
+// skip is a reason to leave a target out.
+type skip struct {
+	severity      nlb.Severity
+	cause, remedy string
+	// passing reasons are looked at again by themselves.
+	passing bool
+}
+
+var (
+	skipUninitialised skip
+	skipForeign       = skip{nlb.Note, "not an EC2 instance of this VPC", "use pod targets to reach its pods", false}
+	skipNotRunning    = skip{nlb.Note, "EC2 does not show it running", "it is registered once it runs", true}
+	skipNoIPv6        = skip{nlb.Fault, "no primary IPv6 address", "give its instance one", false}
+	skipRejected      = skip{nlb.Fault, "AWS refused it as a target", "check that it runs and is reachable from the VPC", true}
+)
+
+func (p *planner) whySkipped(node *nlb.Node, group *targetGroup) *skip {
+	switch instance := p.fleet.instance(node.Name); {
+	case node.ProviderID == "":
+		return &skipUninitialised
+	case p.fleet.instanceOf[node.Name] == "":
+		return &skipForeign
+	case instance == nil || !instance.Running:
+		return &skipNotRunning
+	case instance.VPC != p.cloud.VPC:
+		return &skipForeign
+	case group.ipv6 && !instance.HasPrimaryIPv6:
+		return &skipNoIPv6
+	default:
+		return nil
+	}
+}
+
+func (p *planner) reportSkipped(skipped map[skip][]string) {
+	for _, why := range []skip{skipForeign, skipNotRunning, skipNoIPv6, skipRejected} {
+		if names := skipped[why]; len(names) > 0 {
+			p.plan.Problems.Add(why.severity, nlb.ReasonNodeSkipped, nlb.Origin{}, fmt.Sprintf("%s left out: %s", some(names), why.cause), why.remedy)
+			if why.passing {
+				p.wait(p.poll("a target that was left out to become usable"))
+			}
+		}
+	}
+}
+
+// some names the first few of a list.
+func some(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

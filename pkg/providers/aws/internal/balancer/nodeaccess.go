@@ -1,0 +1,290 @@
+package balancer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
+)
+
+const (
+	sharedGroupDescription = "Load balancers that may reach the cluster's nodes, managed by Mooring"
+	nodeAccessRule         = tagPrefix + roleNodeAccess
+)
+
+// nodeAccess manages the one security group that all of a cluster's balancers
+// carry and its nodes admit, so that node rules do not grow with Services. It
+// comes with the first balancer and goes with the last.
+type nodeAccess struct {
+	firewalls *firewalls
+	inventory *inventory
+	cluster   cluster
+	name      string
+	// writing is held while the group or its rules change.
+	writing *semaphore.Weighted
+
+	mutex sync.Mutex
+	// users says of each Service seen so far whether it needs the group.
+	users       map[nlb.Owner]bool
+	tearingDown bool
+	// cidrRules has each Service's rules by CIDR, which may coincide, and
+	// bequeathed those that outlived the Service named in them.
+	cidrRules  map[nlb.Owner][]rule
+	bequeathed []rule
+}
+
+func newNodeAccess(f *firewalls, i *inventory, c cluster) *nodeAccess {
+	return &nodeAccess{
+		firewalls: f, inventory: i, cluster: c, name: c.nodeAccessName(), writing: semaphore.NewWeighted(1),
+		users: map[nlb.Owner]bool{}, cidrRules: map[nlb.Owner][]rule{},
+	}
+}
+
+func (n *nodeAccess) isGroup(group *securityGroup) bool {
+	return group.name == n.name && group.tags[tagRole] == roleNodeAccess && group.tags[n.cluster.tagKey()] == clusterOwned
+}
+
+// group returns nil if the cluster has none.
+func (n *nodeAccess) group() *securityGroup {
+	if found := n.firewalls.where(n.isGroup); len(found) > 0 {
+		return found[0]
+	}
+	return nil
+}
+
+func (n *nodeAccess) exclusively(ctx context.Context, do func() error) error {
+	if err := n.writing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer n.writing.Release(1)
+	return do()
+}
+
+// use records whether a Service needs the group. A teardown that has begun is
+// waited out, so that the caller sees its effect.
+func (n *nodeAccess) use(ctx context.Context, owner nlb.Owner, needed bool) error {
+	n.mutex.Lock()
+	n.users[owner] = needed
+	tearingDown := n.tearingDown
+	n.mutex.Unlock()
+	if !tearingDown || !needed {
+		return nil
+	}
+	return n.exclusively(ctx, func() error { return nil })
+}
+
+func (n *nodeAccess) forget(owner nlb.Owner) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	delete(n.users, owner)
+	delete(n.cidrRules, owner)
+}
+
+// usedByOthers needs the mutex.
+func (n *nodeAccess) usedByOthers(id string, l *listing, self nlb.Owner) bool {
+	for owner, needed := range n.users {
+		if needed && owner != self {
+			return true
+		}
+	}
+	for arn, lb := range l.balancers {
+		if slices.Contains(lb.securityGroups, id) {
+			t := n.inventory.tagsOf(arn)
+			owner, ours := n.cluster.ownerOf(t)
+			if _, seen := n.users[owner]; len(t) > 0 && (!ours || !seen && !n.cluster.retained(t)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// removable reports whether the group exists and nothing else relies on it.
+func (n *nodeAccess) removable(l *listing, self nlb.Owner) bool {
+	group := n.group()
+	if group == nil {
+		return false
+	}
+	n.mutex.Lock()
+	used := n.usedByOthers(group.id, l, self)
+	n.mutex.Unlock()
+	return !used && len(n.firewalls.where(func(other *securityGroup) bool {
+		return slices.ContainsFunc(slices.Concat(other.ingress, other.egress), func(r rule) bool {
+			return r.group == group.id && r.description != nodeAccessRule
+		})
+	})) == 0
+}
+
+func (n *nodeAccess) tearDown(ctx context.Context, self nlb.Owner) error {
+	return n.exclusively(ctx, func() error {
+		n.mutex.Lock()
+		n.tearingDown = true
+		n.mutex.Unlock()
+		defer func() {
+			n.mutex.Lock()
+			defer n.mutex.Unlock()
+			n.tearingDown = false
+		}()
+		if n.group() == nil {
+			return nil
+		}
+		// Revoking the rule under a balancer that was overlooked would cut it off.
+		l, err := n.inventory.listing.get(ctx, 0)
+		if err != nil || !n.removable(l, self) {
+			return err
+		}
+		id := n.group().id
+		admitted := admitting(id)
+		for _, node := range n.firewalls.where(func(g *securityGroup) bool { return slices.ContainsFunc(g.ingress, admitted.same) }) {
+			if err := n.firewalls.revoke(ctx, node.id, []rule{admitted}); err != nil {
+				return err
+			}
+		}
+		return n.firewalls.delete(ctx, id)
+	})
+}
+
+func admitting(group string) rule {
+	return rule{traffic: allTraffic, peer: peer{group: group}, description: nodeAccessRule}
+}
+
+// planSharedGroup makes sure of the group and the nodes' rule, if they are needed.
+func (p *planner) planSharedGroup(ctx context.Context, d *design, fw *firewallPlan, nodeGroups []string) error {
+	n := p.nodeAccess
+	if err := n.use(ctx, p.req.Owner, fw.shared != nil || p.carriesShared()); err != nil {
+		return err
+	}
+	if fw.shared == nil {
+		fw.teardown = n.removable(p.listing, p.req.Owner)
+		return nil
+	}
+	group := n.group()
+	var exists *nlb.Step
+	if group == nil {
+		group = &securityGroup{}
+		exists = p.step("create the cluster's security group "+n.name, func(ctx context.Context) error {
+			return n.exclusively(ctx, func() (err error) {
+				if made := n.group(); made != nil {
+					*fw.shared = made.id
+					return nil
+				}
+				*fw.shared, err = n.firewalls.create(ctx, n.name, sharedGroupDescription, n.cluster.tags().with(tags{tagRole: roleNodeAccess}), n.isGroup)
+				return p.doubtCreation(err)
+			})
+		}, d.consent)
+		fw.exist = append(fw.exist, exists)
+	}
+	*fw.shared = group.id
+	if out := egressFor(d); len(missing(out, group.egress)) > 0 {
+		fw.opened = append(fw.opened, p.step("let the cluster's load balancers reach their targets", func(ctx context.Context) error {
+			return n.exclusively(ctx, func() error {
+				if known := n.firewalls.get(*fw.shared); known != nil {
+					return n.firewalls.allowOut(ctx, known.id, missing(out, known.egress))
+				}
+				return nil
+			})
+		}, exists))
+	}
+	// One node group that cannot take the rule holds up no listener.
+	p.planNodeAdmission(fw.shared, nodeGroups, exists)
+	return nil
+}
+
+func (p *planner) carriesShared() bool {
+	shared := p.nodeAccess.group()
+	return shared != nil && slices.ContainsFunc(p.estate.balancers, func(lb *balancer) bool {
+		return slices.Contains(lb.securityGroups, shared.id)
+	})
+}
+
+func (p *planner) planNodeAdmission(shared *string, nodeGroups []string, after *nlb.Step) {
+	lacks := func(id string) bool {
+		group := p.firewalls.get(id)
+		return group != nil && !slices.ContainsFunc(group.ingress, admitting(*shared).same)
+	}
+	for _, id := range nodeGroups {
+		if !lacks(id) {
+			continue
+		}
+		p.step("admit the cluster's load balancers in "+id, func(ctx context.Context) error {
+			return p.nodeAccess.exclusively(ctx, func() error {
+				if !lacks(id) {
+					return nil
+				}
+				return p.firewalls.unlessLagging(*shared, p.firewalls.admit(ctx, id, []rule{admitting(*shared)}))
+			})
+		}, after)
+	}
+}
+
+func (p *planner) planTeardown(after ...*nlb.Step) {
+	p.step("delete the cluster's security group "+p.nodeAccess.name+" and the nodes' rule for it", func(ctx context.Context) error {
+		err := p.nodeAccess.tearDown(ctx, p.req.Owner)
+		if api.IsCode(err, codeDependency) {
+			return p.poll("the cluster's security group to fall out of use")
+		}
+		return err
+	}, after...)
+}
+
+// chooseNodeGroups picks one security group of each target to hold our rules:
+// the configured one, else its only one, else the first with the cluster's tag.
+func (p *planner) chooseNodeGroups(ctx context.Context) ([]string, error) {
+	if p.config.Global.DisableSecurityGroupIngress {
+		return nil, nil
+	}
+	all := map[string]bool{}
+	p.eachBackend(func(_, _ string, groups []string) {
+		for _, id := range groups {
+			all[id] = true
+		}
+	})
+	unknown := slices.DeleteFunc(sortedKeys(all), func(id string) bool { return p.firewalls.get(id) != nil })
+	if err := p.firewalls.refresh(ctx, unknown...); err != nil {
+		return nil, err
+	}
+
+	chosen := map[string]bool{}
+	var untagged, ambiguous []string
+	p.eachBackend(func(name, _ string, groups []string) {
+		candidates := p.nodeGroupCandidates(groups)
+		switch {
+		case len(candidates) == 0 && len(groups) > 0:
+			untagged = append(untagged, name)
+		case len(candidates) > 1:
+			ambiguous = append(ambiguous, name)
+		}
+		if len(candidates) > 0 {
+			chosen[candidates[0]] = true
+		}
+	})
+	remedy := fmt.Sprintf("tag exactly one with %s, or set NodeSecurityGroup in the cloud config", p.cluster.tagKey())
+	if slices.Sort(untagged); len(untagged) > 0 {
+		p.plan.Problems.Add(nlb.Fault, nlb.ReasonNodeSkipped, nlb.Origin{},
+			some(untagged)+": none of several security groups has the cluster's tag, so none admits the load balancer", remedy)
+	}
+	if slices.Sort(ambiguous); len(ambiguous) > 0 {
+		p.plan.Problems.Add(nlb.Note, nlb.ReasonNodeGroupAmbiguous, nlb.Origin{},
+			some(ambiguous)+": several security groups have the cluster's tag, so the one with the lowest ID admits the load balancer", remedy)
+	}
+	p.estate.nodeGroups = sortedKeys(chosen)
+	return p.estate.nodeGroups, nil
+}
+
+func (b *Backend) nodeGroupCandidates(groups []string) []string {
+	if configured := b.config.Mooring.NodeSecurityGroup; slices.Contains(groups, configured) {
+		return []string{configured}
+	}
+	if len(groups) <= 1 {
+		return groups
+	}
+	return slices.DeleteFunc(slices.Clone(groups), func(id string) bool {
+		group := b.firewalls.get(id)
+		return group == nil || !group.tags.has(b.cluster.tagKey()) && group.tags[api.LegacyClusterTagKey] != b.cluster.id
+	})
+}
