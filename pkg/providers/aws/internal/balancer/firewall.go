@@ -13,7 +13,7 @@ import (
 	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
 )
 
-const ownGroupDescription = "Clients of one Service's load balancer, managed by Mooring"
+const ownGroupDescription = "Clients of the load balancer of one Service, managed by Mooring"
 
 // firewallPlan is the security groups of one Service.
 type firewallPlan struct {

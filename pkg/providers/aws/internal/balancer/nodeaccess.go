@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	sharedGroupDescription = "Load balancers that may reach the cluster's nodes, managed by Mooring"
+	sharedGroupDescription = "Load balancers that may reach the nodes, managed by Mooring"
 	nodeAccessRule         = tagPrefix + roleNodeAccess
 )
 
