@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mooring-nlb/mooring/tests/awssim"
+	"github.com/mooring-nlb/mooring/tests/harness"
+)
+
+// bench is one controller with its cluster and its simulated account.
+type bench struct {
+	scenario scenario
+	options  options
+	binary   string
+	// isMooring says that the binary takes --audit-period and --time-scale.
+	isMooring bool
+
+	sim        *awssim.Sim
+	server     *httptest.Server
+	log        *recorder
+	cluster    *cluster
+	controller *harness.Controller
+	// initial is the account before the controller first ran.
+	initial awssim.Snapshot
+}
+
+func startBench(ctx context.Context, s scenario, binary string, o options) (*bench, error) {
+	help, err := harness.Output(ctx, harness.Command{Path: binary, Args: []string{"--help"}, Env: harness.AWSEnv("")})
+	if err != nil {
+		return nil, err
+	}
+	timing := awssim.Instant()
+	if s.delays {
+		timing = awssim.AWSTiming()
+	}
+	b := &bench{scenario: s, options: o, binary: binary, isMooring: strings.Contains(help, "--audit-period")}
+	b.sim = awssim.New(awssim.Options{Timing: timing, Buckets: true, Quotas: awssim.RaisedQuotas()})
+	for i := range s.foreignGroups {
+		b.sim.AddTargetGroup(fmt.Sprint("foreign-", i), awssim.Tags{"owner": "someone-else"})
+	}
+	if b.cluster, err = startCluster(ctx, b.sim, s.nodes); err != nil {
+		return nil, err
+	}
+	b.sim.ThrottleFraction(s.throttled)
+	b.initial, b.log, b.server = b.sim.Snapshot(), record(b.sim), httptest.NewServer(b.sim)
+	return b, nil
+}
+
+func (b *bench) stop() {
+	if b.controller != nil {
+		b.controller.Kill()
+	}
+	b.cluster.stop()
+	b.server.Close()
+}
+
+// Audit periods, in simulated time. Audits are kept out of most phases, as a
+// black box cannot tell their calls from those of the change being measured.
+const (
+	withAudits    = 5 * time.Minute
+	withoutAudits = 1000 * time.Hour
+)
+
+// SubnetID is what cloud-provider-aws needs to leave instance metadata alone.
+const cloudConfig = `[Global]
+Region = ` + awssim.Region + `
+VPC = ` + awssim.VPC + `
+SubnetID = ` + awssim.SubnetA + `
+KubernetesClusterID = ` + awssim.ClusterID + `
+[Mooring]
+RateFactor = %g
+`
+
+// startController replaces the running controller, if any, and fills the buckets.
+func (b *bench) startController(ctx context.Context, speed float64, auditPeriod time.Duration) error {
+	if b.controller != nil {
+		b.controller.Kill()
+	}
+	b.sim.Configure(func(o *awssim.Options) { o.TimeScale, o.Latency = speed, scale(b.options.latency, 1/speed) })
+	args := []string{"--cloud-provider=aws", "--configure-cloud-routes=false"}
+	if speed > 1 {
+		// Kubernetes must keep up with the faster clock.
+		args = append(args, fmt.Sprintf("--kube-api-qps=%g", 100*speed), fmt.Sprintf("--kube-api-burst=%.0f", 200*speed))
+	}
+	if b.isMooring {
+		args = append(args, "--audit-period="+scale(auditPeriod, 1/speed).String(), fmt.Sprintf("--time-scale=%g", speed))
+	}
+	controller, err := b.cluster.StartController(ctx, harness.ControllerOptions{
+		Path: b.binary, Args: slices.Concat(args, b.options.args), LogFile: b.options.logFile,
+		CloudConfig: fmt.Sprintf(cloudConfig, speed), AWSEndpoint: b.server.URL,
+	})
+	if err == nil {
+		b.controller = controller
+	}
+	return err
+}
+
+// prepare creates the Services at high speed, for a scenario that measures something else.
+func (b *bench) prepare(ctx context.Context) error {
+	const speed = 100
+	if err := b.startController(ctx, speed, withoutAudits); err != nil {
+		return err
+	}
+	if err := b.cluster.createServices(ctx, b.scenario.services); err != nil {
+		return err
+	}
+	if err := b.settle(ctx, b.checkServing); err != nil {
+		return err
+	}
+	b.log.reset()
+	if err := b.startController(ctx, b.scenario.speed, withoutAudits); err != nil {
+		return err
+	}
+	return b.settle(ctx, b.checkServing)
+}
+
+func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// usage is what a process has used since it started.
+type usage struct {
+	peakMiB float64
+	cpu     time.Duration
+}
+
+var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func readUsage(pid int) (usage, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return usage{}, err
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return usage{}, err
+	}
+	// User and system time are the 12th and 13th fields after the name, in hundredths of a second.
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	peak := peakLine.FindSubmatch(status)
+	if peak == nil || len(fields) < 13 {
+		return usage{}, fmt.Errorf("process %d has ended", pid)
+	}
+	number := func(s string) float64 { n, _ := strconv.ParseFloat(s, 64); return n }
+	return usage{number(string(peak[1])) / 1024, scale(10*time.Millisecond, number(fields[11])+number(fields[12]))}, nil
+}

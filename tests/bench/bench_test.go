@@ -1,0 +1,86 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mooring-nlb/mooring/tests/awssim"
+	"github.com/mooring-nlb/mooring/tests/harness"
+)
+
+func TestCallBudgets(t *testing.T) {
+	chosen, err := chooseScenarios([]string{"small"}, 0, 0, 10)
+	harness.Check(t, err)
+	small := chosen[0]
+	small.maxMiB = 0 // memory is for the benchmark
+	binary := harness.RequireBinary(t, "cloud-controller-manager")
+	harness.Check(t, small.run(t.Context(), binary, options{latency: time.Second}, func(r result) {
+		r.print(t.Output())
+		for _, miss := range r.misses() {
+			t.Error(miss)
+		}
+	}))
+}
+
+// script makes calls of lines such as "RegisterTargets group code".
+func script(lines ...string) []call {
+	var calls []call
+	for _, line := range lines {
+		words := append(strings.Fields(line), "", "")
+		c := call{action: words[0], group: words[1], errorCode: words[2], write: !strings.HasPrefix(line, "Describe"), throttled: words[2] == "Throttling"}
+		c.buckets = awssim.Call{Service: "elasticloadbalancing", Action: c.action, Write: c.write}.Buckets()
+		calls = append(calls, c)
+	}
+	return calls
+}
+
+func TestOnlyWaitingCountsAsPolling(t *testing.T) {
+	for _, tc := range []struct {
+		calls                  []call
+		work, polls, throttled int
+	}{
+		{script("DescribeTargetHealth a", "RegisterTargets a", "DescribeTargetHealth a", "DeregisterTargets a", "DescribeTargetHealth a"), 4, 1, 0},
+		{script("DescribeLoadBalancers", "DescribeTargetHealth a", "DescribeTargetHealth b", "DescribeTargetHealth a"), 3, 1, 0},
+		{script("DescribeTargetHealth a Throttling", "DescribeTargetHealth a"), 1, 0, 1},
+		{script("DescribeLoadBalancers", "CreateLoadBalancer", "DescribeNetworkInterfaces", "DescribeLoadBalancers"), 3, 1, 0},
+		{script("DeleteLoadBalancer", "DescribeNetworkInterfaces", "DeleteTargetGroup a ResourceInUse", "DeleteTargetGroup a ValidationError"), 2, 2, 0},
+	} {
+		if got := classify(tc.calls); len(got.work) != tc.work || len(got.polls) != tc.polls || got.throttled != tc.throttled {
+			t.Errorf("%v has %d calls of work, %d polls and %d throttled", tc.calls, len(got.work), len(got.polls), got.throttled)
+		}
+	}
+}
+
+func TestLeastTimeIsSetByTheTightestLimit(t *testing.T) {
+	const latency = 100 * time.Millisecond
+	for _, tc := range []struct {
+		action string
+		calls  int
+		want   time.Duration
+	}{
+		{"RegisterTargets", 20, 2 * latency},
+		{"RegisterTargets", 60, 10*time.Second + latency},
+		{"DescribeTags", 60, 2*time.Second + latency},
+		{"CreateLoadBalancer", 12, 10*time.Second + latency},
+	} {
+		if got := leastTime(slices.Repeat(script(tc.action), tc.calls), 2, latency); got != tc.want {
+			t.Errorf("%d of %s need %s; want %s", tc.calls, tc.action, got, tc.want)
+		}
+	}
+}
+
+func TestMissedTargetsAreReported(t *testing.T) {
+	one := scenario{services: 1, maxMiB: 72}
+	for want, r := range map[string]result{
+		"over the budget":   {scenario: one, phase: join, tally: classify(script("DescribeTargetHealth a", "RegisterTargets a"))},
+		"does not call for": {scenario: one, phase: restart, tally: classify(script("AddTags"))},
+		"MiB":               {scenario: one, phase: restart, usage: usage{peakMiB: 73}},
+		"calls a second":    {scenario: one, phase: idle, idleRate: 2.1},
+	} {
+		if missed := r.misses(); len(missed) != 1 || !strings.Contains(missed[0].Error(), want) {
+			t.Errorf("got %v; want %q", missed, want)
+		}
+	}
+}

@@ -1,0 +1,78 @@
+// Command bench measures cloud-controller-manager binaries as black boxes,
+// against a real API server and the AWS simulator. See docs/performance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/mooring-nlb/mooring/tests/harness"
+)
+
+// options are the settings that all scenarios share.
+type options struct {
+	latency time.Duration
+	args    []string
+	logFile string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	var o options
+	names := pflag.StringSlice("scenario", []string{"small", "medium", "throttled"}, "what to run: all, or any of"+describeScenarios())
+	binary := pflag.String("binary", "", "the controller to hold to the targets (default: built from this checkout)")
+	others := pflag.StringArray("compare", nil, "another controller that takes the same flags, to measure in the same run")
+	services := pflag.Int("services", 0, "the number of Services, instead of the scenario's")
+	nodes := pflag.Int("nodes", 0, "the number of nodes, instead of the scenario's")
+	speed := pflag.Float64("speed", 0, "how many times faster than AWS the simulator runs, instead of the scenario's")
+	pflag.DurationVar(&o.latency, "latency", 100*time.Millisecond, "the simulated time that each call takes")
+	pflag.StringArrayVar(&o.args, "arg", nil, "a further argument for the controllers")
+	pflag.StringVar(&o.logFile, "log", "", "a file for the controllers' logs")
+	pflag.Parse()
+	if pflag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q; see --help", pflag.Arg(0))
+	}
+	chosen, err := chooseScenarios(*names, *services, *nodes, *speed)
+	if err != nil {
+		return err
+	}
+	if *binary == "" {
+		if *binary, err = harness.Binary(ctx, "cloud-controller-manager"); err != nil {
+			return err
+		}
+	}
+
+	var missed []error
+	for _, s := range chosen {
+		for i, path := range slices.Concat([]string{*binary}, *others) {
+			printHeading(os.Stdout, s, path, o.latency)
+			err := s.run(ctx, path, o, func(r result) {
+				r.print(os.Stdout)
+				if i == 0 {
+					missed = append(missed, r.misses()...)
+				}
+			})
+			if err != nil {
+				return errors.Join(append(missed, fmt.Errorf("%s: %w", s.name, err))...)
+			}
+		}
+	}
+	return errors.Join(missed...)
+}

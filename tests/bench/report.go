@@ -1,0 +1,118 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+)
+
+// Targets other than the phases' budgets and the scenarios' memory.
+const (
+	maxTimeRatio  = 1.25
+	maxIdleRate   = 2.0 // a fifth of the ELBv2 refill rate
+	maxChurnCalls = 10.0
+	maxEditDelay  = 2 * time.Second
+)
+
+// result is the measure of one phase. Its durations are simulated time, apart from CPU time.
+type result struct {
+	scenario scenario
+	phase    phase
+	began    time.Time
+	tally
+	usage       usage
+	took, least time.Duration
+
+	idleRate    float64
+	auditPeriod time.Duration
+	editDelay   time.Duration
+}
+
+// perService counts the work, with all of a group's batches of new targets as one call.
+func (r result) perService() float64 {
+	calls, seen := len(r.work), map[string]bool{}
+	for _, c := range r.work {
+		if r.phase.name == create.name && c.action == "RegisterTargets" && c.errorCode == "" {
+			if seen[c.group] {
+				calls--
+			}
+			seen[c.group] = true
+		}
+	}
+	return float64(calls) / float64(r.scenario.services)
+}
+
+// misses lists the targets that were missed. Those for time are left to the
+// reader, because they depend on the machine.
+func (r result) misses() []error {
+	var missed []error
+	miss := func(format string, args ...any) {
+		missed = append(missed, fmt.Errorf("%s, %s: %s", r.scenario.name, r.phase.name, fmt.Sprintf(format, args...)))
+	}
+	budget := r.phase.budget
+	if r.phase.name == churn.name {
+		budget = maxChurnCalls
+	}
+	if budget > 0 && r.perService() > budget {
+		miss("%.2f calls per Service, over the budget of %g", r.perService(), budget)
+	}
+	if wrong := count(r.work, func(c call) bool { return c.write && !r.phase.mayWrite(c.action) }); wrong > 0 {
+		miss("%d writes that the change does not call for", wrong)
+	}
+	if limit := r.scenario.maxMiB; limit > 0 && r.usage.peakMiB > limit {
+		miss("%.1f MiB, over the target of %g", r.usage.peakMiB, limit)
+	}
+	if r.idleRate > maxIdleRate {
+		miss("%.2f ELBv2 calls a second, over the target of %g", r.idleRate, maxIdleRate)
+	}
+	return missed
+}
+
+const rowFormat = "%-8s %6v %8v %7v %6v %6v %9v %9v %9v %6v %6v %5v\n"
+
+func printHeading(w io.Writer, s scenario, binary string, latency time.Duration) {
+	_, _ = fmt.Fprintf(w, "\n%s: %d Services, %d nodes, %s a call, speed %g\n%s\n\n"+rowFormat, s.name, s.services, s.nodes, latency, s.speed, binary,
+		"phase", "calls", "/Service", "budget", "writes", "polls", "throttled", "time s", "least s", "ratio", "CPU s", "MiB")
+}
+
+func (r result) print(w io.Writer) {
+	figure := func(format string, value float64) string {
+		if value > 0 {
+			return fmt.Sprintf(format, value)
+		}
+		return "-"
+	}
+	ratio := r.took.Seconds() / r.least.Seconds()
+	var text strings.Builder
+	fmt.Fprintf(&text, rowFormat, r.phase.name, len(r.work), fmt.Sprintf("%.2f", r.perService()), figure("%g", r.phase.budget),
+		count(r.work, func(c call) bool { return c.write }), len(r.polls), r.throttled,
+		figure("%.2f", r.took.Seconds()), figure("%.2f", r.least.Seconds()), figure("%.2f", ratio),
+		fmt.Sprintf("%.1f", r.usage.cpu.Seconds()), fmt.Sprintf("%.0f", r.usage.peakMiB))
+	note := func(format string, args ...any) { fmt.Fprintf(&text, "         "+format+"\n", args...) }
+	listActions(note, "calls:", r.work)
+	listActions(note, "polls:", r.polls)
+	if r.phase.name == idle.name {
+		note("%.2f ELBv2 calls a second in the busiest two minutes (target %g); audit period %s", r.idleRate, maxIdleRate, r.auditPeriod.Round(time.Second))
+	}
+	if r.editDelay > 0 {
+		note("the edit reached AWS after %s (target %s)", r.editDelay.Round(time.Millisecond), maxEditDelay)
+	}
+	if ratio > maxTimeRatio && r.scenario.throttled == 0 && !r.scenario.delays && r.phase.name != churn.name {
+		note("slower than %g times the least time", maxTimeRatio)
+	}
+	_, _ = io.WriteString(w, text.String())
+}
+
+func listActions(note func(string, ...any), label string, calls []call) {
+	const width = 90
+	actions, counts := byAction(calls)
+	line := label
+	for i, action := range actions {
+		line += fmt.Sprintf(" %s %d", action, counts[action])
+		if len(line) > width || i == len(actions)-1 {
+			note("%s", line)
+			line = strings.Repeat(" ", len(label))
+		}
+	}
+}
