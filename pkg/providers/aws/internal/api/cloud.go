@@ -27,7 +27,7 @@ import (
 
 // Cloud is one cluster's view of one AWS account and region.
 type Cloud struct {
-	EC2 *ec2.Client
+	EC2 *EC2
 	ELB *elb.Client
 
 	Region    string
@@ -71,7 +71,7 @@ func Connect(ctx context.Context, cfg *cloudconfig.Config, httpClient *http.Clie
 		sdk.Credentials = assumeRole(sdk, cfg)
 	}
 	sdk.APIOptions = append(sdk.APIOptions, c.addMiddleware)
-	c.EC2 = newEC2(sdk, cfg.Override(ec2.ServiceID, c.Region))
+	c.EC2 = narrowEC2(newEC2(sdk, cfg.Override(ec2.ServiceID, c.Region)))
 	c.ELB = newELB(sdk, cfg.Override(elb.ServiceID, c.Region))
 
 	if c.VPC == "" || c.ClusterID == "" {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 )
@@ -82,9 +83,11 @@ var (
 	regionName = regexp.MustCompile(`^[a-z]([a-z0-9-]*[a-z0-9])?$`)
 	vpcID      = regexp.MustCompile(`^vpc-[0-9a-z-]+$`)
 	groupID    = regexp.MustCompile(`^sg-[0-9a-z-]+$`)
-	// A cluster ID ends a tag key of at most 128 characters.
-	clusterID = regexp.MustCompile(`^[\pL\pN _.:/=+@-]{1,106}$`)
+	tagText    = regexp.MustCompile(`^[\pL\pN _.:/=+@-]*$`)
 )
+
+// isClusterID reports whether id can end a tag key, which has at most 128 characters.
+func isClusterID(id string) bool { return tagText.MatchString(id) && utf8.RuneCountInString(id) <= 106 }
 
 func (c *Config) check() []string {
 	return slices.Concat(c.Global.check(), c.Mooring.check(), c.checkOverrides())
@@ -100,8 +103,8 @@ func (g *Global) check() []string {
 	c.optional(vpcID, "VPC", g.VPC, "write an ID such as vpc-0123456789abcdef0")
 
 	const idRemedy = "use at most 106 letters, digits, spaces and _.:/=+-@, as in an AWS tag"
-	c.optional(clusterID, "KubernetesClusterID", g.KubernetesClusterID, idRemedy)
-	c.optional(clusterID, "KubernetesClusterTag", g.KubernetesClusterTag, idRemedy)
+	c.require(isClusterID(g.KubernetesClusterID), "KubernetesClusterID", g.KubernetesClusterID, idRemedy)
+	c.require(isClusterID(g.KubernetesClusterTag), "KubernetesClusterTag", g.KubernetesClusterTag, idRemedy)
 	c.require(g.KubernetesClusterID == "" || g.KubernetesClusterTag == "" || g.KubernetesClusterID == g.KubernetesClusterTag,
 		"KubernetesClusterTag", g.KubernetesClusterTag, fmt.Sprintf("differs from KubernetesClusterID %q; remove one", g.KubernetesClusterID))
 

@@ -12,7 +12,7 @@ import (
 var ErrNotInstance = errors.New("not an EC2 instance")
 
 // instanceID admits no wildcard, since IDs are sent as filter values.
-var instanceID = regexp.MustCompile(`^i-[0-9a-z][0-9a-z-]{0,62}$`)
+var instanceID = regexp.MustCompile(`^i-[0-9a-z][0-9a-z-]{0,32}$`)
 
 // ParseProviderID returns the instance ID in aws:///<zone>/<id>, aws:////<id> or a bare <id>.
 func ParseProviderID(providerID string) (string, error) {
