@@ -25,6 +25,8 @@ type Result struct {
 	// Err joins the failures that are worth another try with back-off. Those
 	// that are a [*Problem] are in Problems too.
 	Err error
+
+	revisit time.Duration
 }
 
 // Settled reports whether nothing is left to do or to wait for.
@@ -32,9 +34,9 @@ func (r Result) Settled() bool {
 	return r.Err == nil && len(r.Waits) == 0 && r.PendingChange == "" && !r.Problems.Blocks(r.State.Phase != Absent)
 }
 
-// RetryAfter returns the shortest wait, or 0 if there is none.
+// RetryAfter returns when to come back, or 0 if there is no need to.
 func (r Result) RetryAfter() time.Duration {
-	var shortest time.Duration
+	shortest := r.revisit
 	for _, wait := range r.Waits {
 		if after := max(wait.After, time.Millisecond); shortest == 0 || after < shortest {
 			shortest = after
@@ -84,7 +86,7 @@ func Converge(ctx context.Context, backend Backend, req Request) Result {
 }
 
 func (r *Result) describe(plan *Plan, given Problems, approved bool) {
-	r.State, r.Waits, r.PendingChange = plan.State, slices.Clone(plan.Waits), ""
+	r.State, r.Waits, r.PendingChange, r.revisit = plan.State, slices.Clone(plan.Waits), "", plan.Revisit
 	r.Problems = slices.Clone(given)
 	r.Problems.Append(plan.Problems...)
 	if !approved {

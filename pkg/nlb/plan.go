@@ -57,6 +57,8 @@ type Plan struct {
 	Steps    []*Step  `json:"steps,omitempty"`
 	// Waits says why to come back although no step is due.
 	Waits []*Wait `json:"-"`
+	// Revisit, if set, is when to look again at something that holds nothing up.
+	Revisit time.Duration `json:"-"`
 
 	// Basis goes into the change ID. A back end that puts its last approved
 	// change here keeps a stale approval from fitting a later, equal change.

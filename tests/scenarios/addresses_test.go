@@ -224,7 +224,10 @@ func TestTwoServicesAskForOneAddressAtOnce(t *testing.T) {
 func failed(call awssim.Call) bool { return call.ErrorCode != "" }
 
 func TestAFailedBalancerIsCreatedAgain(t *testing.T) {
-	awsworld.Run(t, func(w *world) {
+	timing := awssim.AWSTiming()
+	timing.SecurityGroupLag = 0
+	awsworld.RunWith(t, awssim.Options{Timing: timing}, func(w *world) {
+		w.Start()
 		// The address goes between the check and the creation.
 		var thief awssim.Interface
 		remove := w.Sim.AddHook(awssim.Hook{Before: func(call awssim.Call) error {
@@ -268,6 +271,7 @@ func TestElasticIPsAreChosenByTag(t *testing.T) {
 		w.Stop()
 		w.Must(w.Sim.Do("DeleteLoadBalancer", "LoadBalancerArn", w.Balancer("two").ARN))
 		w.Start()
+		w.Pass(time.Minute)
 		w.Settle("two")
 		w.Equal("addresses after a rebuild", addresses(w.Balancer("two")), two)
 

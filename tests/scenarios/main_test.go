@@ -91,6 +91,8 @@ func admitted(w *world, groups ...string) []string {
 	return rules
 }
 
+// nodeRules leaves out the rule that lets nodes reach each other.
 func nodeRules(w *world) []awssim.Rule {
-	return w.Sim.Snapshot().SecurityGroup(awssim.NodeSecurityGroup).Ingress
+	rules := w.Sim.Snapshot().SecurityGroup(awssim.NodeSecurityGroup).Ingress
+	return slices.DeleteFunc(rules, func(rule awssim.Rule) bool { return rule.Group == awssim.NodeSecurityGroup })
 }

@@ -88,3 +88,36 @@ func (p *planner) inheritOnAdoption(lb *balancer) {
 	p.keepAddresses = p.keepAddresses || len(spec.Addresses)+len(spec.AddressTags) == 0
 	p.spec = &spec
 }
+
+// planInheritance names the Service on the parts of an adopted balancer. Until
+// then only their attachment says whose they are, so every later step follows it.
+func (p *planner) planInheritance() {
+	var writes []action
+	inherit := func(resource tagged, ours tags) {
+		if passesOn(resource.tags) && !resource.tags.matches(ours) {
+			writes = append(writes, func(ctx context.Context) error { return resource.add(ctx, ours) })
+		}
+	}
+	for _, group := range p.estate.groups {
+		ours := p.cluster.ownerTags(p.req.Owner)
+		if !group.tags.has(tagServiceUID) {
+			// The UID comes with the record of the settings that it keeps.
+			delete(ours, tagServiceUID)
+		}
+		inherit(p.taggedGroup(group), ours)
+	}
+	for _, group := range p.ownFirewalls() {
+		inherit(p.taggedFirewall(group), p.cluster.ownerTags(p.req.Owner))
+	}
+	if len(writes) == 0 {
+		return
+	}
+	p.root = p.step("adopt the load balancer's target groups and security group", func(ctx context.Context) error {
+		for _, write := range writes {
+			if err := write(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

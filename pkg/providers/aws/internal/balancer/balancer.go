@@ -25,9 +25,10 @@ func (p *planner) planBalancer(c *course, d *design, fw *firewallPlan, u *usage)
 		u.changes = append(u.changes, exists)
 	}
 	narrows := d.lb.dualStack && !d.layout.dualStack || d.lb.sourceNAT && !d.layout.sourceNAT
+	cleared := p.planUDPClearance(d, u)
 	if !narrows && d.lb.arn != "" {
 		zones := p.planZones(d.lb, c.zoneChanges, slices.Concat(reserved, fw.opened))
-		dualStack = p.planWidening(d, zones)
+		dualStack = p.planWidening(d, append(cleared, zones))
 		u.changes = append(u.changes, zones, dualStack)
 	}
 	p.planSettings(d, fw, u, exists, dualStack)

@@ -121,6 +121,8 @@ func (p *planner) checkAddressesFree(ctx context.Context, c *course) error {
 	for _, m := range wanted {
 		for _, address := range m.addresses() {
 			switch eni, held := holders[address]; {
+			case c.replacing() && slices.Contains(chosenAddresses(c.serving.mappings), address):
+				c.deleteFirst = c.serving
 			case !held:
 			case !p.ownsInterface(eni):
 				p.reportBusy(address, m, p.describeHolder(address, eni))

@@ -91,9 +91,11 @@ func (p *planner) immutableDifference(lb *balancer) string {
 		return fmt.Sprintf("its scheme from %s to %s", lb.scheme, wanted)
 	case p.spec.Name != "" && p.spec.Name != lb.name:
 		return "its name to " + p.spec.Name
+	case p.spec.Name == "" && !generatedName.MatchString(lb.name) && p.spec.Adopt == "":
+		return "its name to a generated one"
 	case p.spec.Firewall.NoGroup && grouped:
 		return "to having no security group"
-	case len(p.spec.Firewall.Groups) > 0 && !grouped:
+	case !grouped && (len(p.spec.Firewall.Groups) > 0 || !p.spec.Firewall.NoGroup && !takenOver(lb.tags) && p.spec.Adopt == ""):
 		return "to having security groups"
 	default:
 		return ""

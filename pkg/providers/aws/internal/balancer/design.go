@@ -26,6 +26,8 @@ type design struct {
 	consent *nlb.Step
 	// inPlaceOnly leaves out the changes that would need approval.
 	inPlaceOnly bool
+	// cleared are the listeners whose removal has been planned ahead of the ports.
+	cleared []*listener
 }
 
 // route is one port as it should be.

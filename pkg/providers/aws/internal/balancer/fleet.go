@@ -204,7 +204,7 @@ func (p *planner) reportSkipped(skipped map[skip][]string) {
 		if names := skipped[why]; len(names) > 0 {
 			p.plan.Problems.Add(why.severity, nlb.ReasonNodeSkipped, nlb.Origin{}, fmt.Sprintf("%s left out: %s", some(names), why.cause), why.remedy)
 			if why.passing {
-				p.wait(p.poll("a target that was left out to become usable"))
+				p.plan.Revisit = rejectionMemory
 			}
 		}
 	}

@@ -167,8 +167,8 @@ func (p *planner) planListenerDetails(lb *balancer, r *route, after *nlb.Step) {
 	}
 }
 
-func (p *planner) planListenerRemoval(lb *balancer, l *listener) *nlb.Step {
-	return p.step(fmt.Sprintf("remove listener %d/%s", l.port, l.protocol), func(ctx context.Context) error {
+func (p *planner) listenerRemoval(lb *balancer, l *listener) action {
+	return func(ctx context.Context) error {
 		_, err := p.cloud.ELB.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: &l.arn})
 		if err = unlessLagging(err, l.madeAt); err != nil && !isNotFound(err) {
 			return err
@@ -180,5 +180,5 @@ func (p *planner) planListenerRemoval(lb *balancer, l *listener) *nlb.Step {
 			}
 		})
 		return nil
-	})
+	}
 }

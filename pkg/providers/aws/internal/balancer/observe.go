@@ -62,7 +62,7 @@ func (p *planner) mustRecheck() bool {
 // discover adds what the listing has and the estate lacks.
 func (p *planner) discover(ctx context.Context) (found bool, err error) {
 	e, prefix := p.estate, namePrefix(p.req.Owner)
-	if p.req.Spec == nil && !e.settled {
+	if p.req.Spec == nil && !e.settled || p.req.Spec != nil && p.req.Spec.Adopt != "" {
 		// An adopted group is named after its first Service.
 		prefix = resourcePrefix
 	}

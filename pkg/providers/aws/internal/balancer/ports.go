@@ -17,8 +17,8 @@ import (
 type usage struct {
 	// wanted are the target groups that stay or come into use.
 	wanted []*targetGroup
-	// released maps a group to the step that ends its use.
-	released map[*targetGroup]*nlb.Step
+	// released maps a group to the steps that end its use.
+	released map[*targetGroup][]*nlb.Step
 	// changes are the steps after which old firewall rules are not needed.
 	changes []*nlb.Step
 	// deletions are those of balancers.
@@ -29,9 +29,13 @@ type usage struct {
 func (u *usage) release(e *estate, lb *balancer, step *nlb.Step) {
 	u.deletions = append(u.deletions, step)
 	for _, l := range lb.listeners {
-		if group := e.group(l.group); group != nil {
-			u.released[group] = step
-		}
+		u.releaseGroup(e.group(l.group), step)
+	}
+}
+
+func (u *usage) releaseGroup(group *targetGroup, step *nlb.Step) {
+	if group != nil {
+		u.released[group] = append(u.released[group], step)
 	}
 }
 
@@ -49,8 +53,8 @@ func (p *planner) planPorts(d *design, fw *firewallPlan, u *usage, exists, dualS
 	}
 	for _, outgoing := range p.liveRegistrations(lb) {
 		// A group serves until its listener has moved, which may await approval.
-		if slices.ContainsFunc(d.routes, func(r *route) bool { return r.current == outgoing.group && r.disruptive() }) &&
-			!slices.Contains(u.wanted, outgoing.group) {
+		moves := slices.ContainsFunc(d.routes, func(r *route) bool { return r.current == outgoing.group && r.disruptive() })
+		if (moves || slices.Contains(d.cleared, lb.listeners[outgoing.port.Number])) && !slices.Contains(u.wanted, outgoing.group) {
 			outgoing.outgoing = true
 			registrations = append(registrations, outgoing)
 		}
@@ -64,17 +68,20 @@ func (p *planner) planPorts(d *design, fw *firewallPlan, u *usage, exists, dualS
 		}
 		moved := p.planRoute(lb, r, fw, u, created[r], after)
 		u.changes = append(u.changes, moved, registrations[i].step)
-		if r.current != nil && r.current != r.group {
-			u.released[r.current] = moved
+		if r.current != r.group {
+			u.releaseGroup(r.current, moved)
+		}
+	}
+	for _, outgoing := range registrations[len(routes):] {
+		if _, leaving := u.released[outgoing.group]; leaving {
+			u.releaseGroup(outgoing.group, outgoing.step)
 		}
 	}
 	for _, port := range sortedKeys(lb.listeners) {
-		if l := lb.listeners[port]; !slices.ContainsFunc(d.routes, func(r *route) bool { return r.live == l }) {
-			removed := p.planListenerRemoval(lb, l)
+		if l := lb.listeners[port]; !slices.ContainsFunc(d.routes, func(r *route) bool { return r.live == l }) && !slices.Contains(d.cleared, l) {
+			removed := p.step(fmt.Sprintf("remove listener %d/%s", l.port, l.protocol), p.listenerRemoval(lb, l))
 			u.changes = append(u.changes, removed)
-			if group := p.estate.group(l.group); group != nil {
-				u.released[group] = removed
-			}
+			u.releaseGroup(p.estate.group(l.group), removed)
 		}
 	}
 }
@@ -201,7 +208,7 @@ func (p *planner) planSpareGroups(u *usage) {
 		released, leaving := u.released[group]
 		inUse := slices.ContainsFunc(p.estate.balancers, func(lb *balancer) bool { return lb.uses(group) })
 		if !slices.Contains(u.wanted, group) && (leaving || !inUse) {
-			p.planGroupDeletion(group, released)
+			p.planGroupDeletion(group, released...)
 		}
 	}
 }

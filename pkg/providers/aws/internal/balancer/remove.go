@@ -23,6 +23,11 @@ func (p *planner) planRemoval(ctx context.Context) error {
 		return err
 	}
 
+	p.claims.hold(p.req.Owner, p.heldKeys())
+
+	if keep == nil {
+		p.planInheritance()
+	}
 	marked := p.planOrphanTags()
 	var deleted []*nlb.Step
 	for _, lb := range doomed {
@@ -117,7 +122,6 @@ func (p *planner) planRelease(deleting bool, after []*nlb.Step) *nlb.Step {
 			return p.poll("AWS to release the load balancer's network interfaces")
 		}
 		e.update(func() { e.lingering = nil })
-		p.claims.hold(p.req.Owner, nil)
 		return nil
 	}, after...)
 }

@@ -113,9 +113,10 @@ func (p *planner) planCourse(ctx context.Context, c *course) error {
 		p.root = p.planTags(p.taggedBalancer(c.keep), p.extraTags(d))
 		d.tagged = true
 	}
+	p.planInheritance()
 	p.planWaking(c.serving, d)
 
-	u := &usage{released: map[*targetGroup]*nlb.Step{}}
+	u := &usage{released: map[*targetGroup][]*nlb.Step{}}
 	p.planReplacement(c, d, u)
 	fw, err := p.planFirewalls(ctx, c, d)
 	if err != nil {

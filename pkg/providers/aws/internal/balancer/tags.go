@@ -183,7 +183,7 @@ func (p *planner) planTags(resource tagged, extra tags) *nlb.Step {
 	verb := "update the tags of "
 	switch uid, known := resource.tags[tagServiceUID]; {
 	case resource.tags.has(tagAdoptableBy) || known && uid != wanted[tagServiceUID]:
-		verb = "adopt "
+		verb = "claim "
 	case !known:
 		verb = "take over "
 	}

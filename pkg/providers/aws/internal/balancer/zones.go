@@ -194,60 +194,6 @@ func (p *planner) awaitServing(ctx context.Context, lb *balancer, zones []mappin
 	return nil
 }
 
-// planWidening turns on IPv6 or source NAT.
-func (p *planner) planWidening(d *design, after *nlb.Step) *nlb.Step {
-	lb, wanted := d.lb, d.layout
-	newPrefix := slices.ContainsFunc(wanted.mappings, func(to mapping) bool {
-		from, enabled := lb.mappingIn(to.zone)
-		return enabled && from.subnet == to.subnet && to.natPrefix.IsValid() && to.natPrefix != from.natPrefix
-	})
-	summary := "enable IPv6"
-	switch {
-	case wanted.dualStack && !lb.dualStack:
-	case wanted.sourceNAT && (!lb.sourceNAT || newPrefix):
-		summary = "set the prefixes for IPv6 source NAT"
-	default:
-		return nil
-	}
-	return p.step(summary, func(ctx context.Context) error {
-		mappings := slices.Clone(lb.mappings)
-		for i := range mappings {
-			to, _ := mappingIn(wanted.mappings, mappings[i].zone)
-			if !lb.dualStack {
-				mappings[i].ipv6 = to.ipv6
-			}
-			if to.natPrefix.IsValid() {
-				mappings[i].natPrefix = to.natPrefix
-			}
-		}
-		return p.setSubnets(ctx, lb, mappings, true, wanted.sourceNAT)
-	}, after)
-}
-
-// planNarrowing turns off source NAT or IPv6.
-func (p *planner) planNarrowing(d *design, after []*nlb.Step) *nlb.Step {
-	lb := d.lb
-	if lb.sourceNAT {
-		after = []*nlb.Step{p.step("disable IPv6 source NAT", func(ctx context.Context) error {
-			return p.setSubnets(ctx, lb, lb.mappings, true, false)
-		}, after...)}
-	}
-	if d.layout.dualStack {
-		return after[0]
-	}
-	return p.gated(nlb.Disruptive, "give up the IPv6 addresses", func(ctx context.Context) error {
-		if lb.provisioning() {
-			return p.poll(provisioningWait)
-		}
-		input := &elb.SetIpAddressTypeInput{LoadBalancerArn: &lb.arn, IpAddressType: addressType(false)}
-		if _, err := p.cloud.ELB.SetIpAddressType(ctx, input); err != nil {
-			return err
-		}
-		p.recordSubnets(lb, lb.mappings, false, false)
-		return nil
-	}, after...)
-}
-
 func (p *planner) setSubnets(ctx context.Context, lb *balancer, mappings []mapping, dualStack, sourceNAT bool) error {
 	if lb.provisioning() {
 		return p.poll(provisioningWait)
