@@ -105,6 +105,8 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) error {
 		"--bind-address=" + address.Addr().String(), "--advertise-address=" + address.Addr().String(),
 		"--secure-port=" + strconv.Itoa(int(address.Port())),
 		"--tls-cert-file=serving.crt", "--tls-private-key-file=serving.key",
+		// These fill the extension-apiserver-authentication ConfigMap, as in any real cluster.
+		"--client-ca-file=serving.crt", "--requestheader-client-ca-file=serving.crt", "--requestheader-allowed-names=front-proxy",
 		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=signing.key", "--service-account-signing-key-file=signing.key",

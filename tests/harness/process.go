@@ -20,7 +20,7 @@ import (
 
 const (
 	stopGrace = 10 * time.Second
-	tailLines = 60
+	tailLines = 40
 )
 
 // Command describes a program to run in the background.
