@@ -19,7 +19,7 @@ import (
 	"github.com/mooring-nlb/mooring/tests/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, "cloud-controller-manager") }
+func TestMain(m *testing.M) { lab.Main(m, "cloud-controller-manager", "mooring") }
 
 type fixture struct {
 	*lab.Lab
@@ -61,6 +61,7 @@ func TestIONOS(t *testing.T) {
 	t.Run("pods come without an update that would cut connections", f.updatesThatCutConnections)
 	t.Run("the token stays secret", f.tokenStaysSecret)
 	t.Run("a kill while provisioning makes no duplicate", f.killedWhileProvisioning)
+	t.Run("the command finds and deletes an orphan", f.command)
 	t.Run("class-only mode leaves the rest alone", f.classOnly)
 }
 
@@ -157,4 +158,8 @@ func (f *fixture) balancersOf(service *corev1.Service) []ionossim.Balancer {
 	return slices.DeleteFunc(f.account.Balancers(), func(b ionossim.Balancer) bool {
 		return !strings.HasSuffix(b.Name, "_"+service.Name+".default.svc")
 	})
+}
+
+func (f *fixture) isReserved(to netip.AddrPort) bool {
+	return slices.ContainsFunc(f.account.Blocks(), func(b ionossim.Block) bool { return slices.Contains(b.IPs, to.Addr()) })
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -87,8 +89,7 @@ func (f *fixture) deletionReleasesTheAddress(t *testing.T) {
 	to := f.expose(t, service)
 	f.awaitOnly(t, to, "n1")
 	f.remove(t, service)
-	reserved := slices.ContainsFunc(f.account.Blocks(), func(b ionossim.Block) bool { return slices.Contains(b.IPs, to.Addr()) })
-	if balancer := f.balancerAt(to); balancer.ID != "" || reserved {
+	if balancer, reserved := f.balancerAt(to), f.isReserved(to); balancer.ID != "" || reserved {
 		t.Errorf("the Service has gone, leaving balancer %q; address still reserved: %t", balancer.ID, reserved)
 	}
 }
@@ -200,6 +201,36 @@ func (f *fixture) tokenStaysSecret(t *testing.T) {
 		}
 	}
 	f.remove(t, service)
+}
+
+func (f *fixture) command(t *testing.T) {
+	options, config := f.account.ControllerOptions(), filepath.Join(t.TempDir(), "ionos.yaml")
+	harness.Check(t, os.WriteFile(config, []byte(options.CloudConfig), 0o600))
+	mooring := func(want string, args ...string) {
+		t.Helper()
+		out, err := harness.Output(t.Context(), harness.Command{
+			Path: harness.RequireBinary(t, "mooring"), Env: options.Env,
+			Args: append(args, "--cloud-provider", "ionos", "--cloud-config", config, "--kubeconfig", f.Cluster.Kubeconfig),
+		})
+		t.Log(out)
+		if !strings.Contains(out, want) {
+			t.Errorf("mooring %s: want %q, got error %v", args[0], want, err)
+		}
+	}
+	_, service := f.deploy(t, lab.AppOptions{Name: "orphan"}, f.n1)
+	to := f.expose(t, service)
+	mooring("all 3 are on LAN 2", "doctor")
+	mooring("release the reserved address "+to.Addr().String(), "plan", service.Name, "--delete")
+
+	f.controller.Kill()
+	_, err := f.Cluster.Kubectl(t.Context(), "patch", "service", service.Name, "--type=merge", `--patch={"metadata":{"finalizers":null}}`)
+	harness.Check(t, err)
+	f.remove(t, service)
+	others := len(f.account.Balancers()) - 1
+	mooring("default/orphan", "orphans", "--delete", "--yes")
+	if f.balancerAt(to).ID != "" || f.isReserved(to) || len(f.account.Balancers()) != others {
+		t.Errorf("the cloud now has %+v and %+v", f.account.Balancers(), f.account.Blocks())
+	}
 }
 
 func (f *fixture) classOnly(t *testing.T) {
