@@ -52,7 +52,7 @@ func (p *planner) liveRegistrations(lb *balancer) []*registration {
 			// Without the port's name there is no telling the pods' port.
 			continue
 		}
-		port.NodePort = cmp.Or(port.NodePort, group.trafficPorts()[0])
+		port.NodePort = cmp.Or(slices.Concat([]int32{port.NodePort}, group.trafficPorts(), []int32{group.port})...)
 		all = append(all, &registration{port: port, group: group, wanted: p.targetsFor(port, group)})
 	}
 	return all
@@ -65,9 +65,6 @@ func (g *targetGroup) trafficPorts() []int32 {
 		if status.health != nlb.Draining {
 			ports[key.port] = true
 		}
-	}
-	if len(ports) == 0 {
-		return []int32{g.port}
 	}
 	return sortedKeys(ports)
 }
