@@ -60,6 +60,8 @@ type orphan struct {
 	Deleted bool `json:"deleted"`
 	// Error says why a deletion did not finish.
 	Error string `json:"error,omitempty"`
+	// besideRetained is set if the same owner also left something that must stay.
+	besideRetained bool
 }
 
 func (o *orphan) isShared() bool { return o.Owner == nlb.Owner{} }
@@ -131,22 +133,30 @@ func (s *sweep) find(ctx context.Context) (*orphanReport, error) {
 	var shared []*orphan
 	for _, holding := range holdings {
 		switch candidate := (&orphan{Holding: holding}); {
-		case holding.Retained:
-			found.Retained++
 		case candidate.isShared():
 			shared = append(shared, candidate)
-		case !s.isWanted(holding.Owner):
-			found.Orphans = append(found.Orphans, candidate)
-		case s.clusterGone && holding.Owner.UID != "":
+		case s.isWanted(holding.Owner) && s.clusterGone && holding.Owner.UID != "":
 			return nil, fmt.Errorf("the cluster is not gone: its Service %s is still at %s", candidate.ownerName(), s.cluster.config.Host)
-		default:
+		case s.isWanted(holding.Owner):
 			found.InUse++
+		case holding.Retained:
+			found.Retained++
+		default:
+			candidate.besideRetained = slices.ContainsFunc(holdings, func(h nlb.Holding) bool { return h.Retained && h.Owner == holding.Owner })
+			found.Orphans = append(found.Orphans, candidate)
 		}
 	}
 	slices.SortStableFunc(found.Orphans, func(a, b *orphan) int { return strings.Compare(a.ownerName(), b.ownerName()) })
-	if found.InUse == 0 {
-		found.Orphans = append(found.Orphans, shared...)
+	if found.InUse > 0 || len(shared) == 0 {
+		return found, nil
 	}
+	if found.Retained > 0 {
+		// Only the back end knows whether a retained balancer needs what is shared.
+		if plan, err := s.backend.Plan(ctx, &nlb.Request{IsLive: s.isWanted}); err != nil || len(plan.Steps) == 0 {
+			return found, err
+		}
+	}
+	found.Orphans = append(found.Orphans, shared...)
 	return found, nil
 }
 
@@ -257,7 +267,7 @@ func (s *sweep) removeAll(ctx context.Context, orphans []*orphan, progress *prog
 
 func (s *sweep) remove(ctx context.Context, o *orphan, progress *progress) error {
 	const attempts = 5
-	request := nlb.Request{Owner: o.Owner, Freshness: nlb.FreshAll, IsLive: s.isWanted}
+	request := nlb.Request{Owner: o.Owner, Retain: o.besideRetained, Freshness: nlb.FreshAll, IsLive: s.isWanted}
 	for failures := 0; ; {
 		result := nlb.Converge(ctx, s.backend, request)
 		request.Freshness = nlb.Cached

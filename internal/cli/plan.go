@@ -163,6 +163,9 @@ func (r *planReport) addManifests(s *survey, written []*manifest.Service) error 
 		}
 		entry := r.add(service)
 		entry.Problems = slices.Clone(one.Problems)
+		if service.UID == "" && s.concerns(service) {
+			entry.Problems.Add(nlb.Note, reasonStandIn, nlb.Origin{}, "the Service has no UID yet, so generated names will differ from these", "")
+		}
 		if invented := allocate(service, s.services); len(invented) > 0 && s.concerns(service) {
 			entry.Problems.Add(nlb.Note, reasonStandIn, nlb.Origin{},
 				fmt.Sprintf("Kubernetes has yet to allocate %s, for which this plan uses %v", counted(len(invented), "node port"), invented), "")
@@ -171,7 +174,7 @@ func (r *planReport) addManifests(s *survey, written []*manifest.Service) error 
 	return nil
 }
 
-const reasonStandIn nlb.Reason = "NodePortNotAllocated"
+const reasonStandIn nlb.Reason = "NotAppliedYet"
 
 func (a *app) addLive(r *planReport, s *survey, options planOptions) error {
 	for _, argument := range options.names {

@@ -47,6 +47,7 @@ func newService(document Position, object map[string]any, node *yaml.Node, inSer
 			s.refuse(name, "", "an annotation's value must be a string", "write it as text, with commas between entries")
 		}
 	}
+	s.findRepeats()
 	s.findRepeats("metadata")
 	s.findRepeats("metadata", "annotations")
 	s.findRepeats("spec")

@@ -1,0 +1,24 @@
+package cli_test
+
+import (
+	"testing"
+
+	"github.com/mooring-nlb/mooring/tests/awssim"
+)
+
+func TestDoctor(t *testing.T) {
+	w := newWorld(t)
+	w.use("aws", w.cloudConfig)
+	w.read("doctor").expect(0, "2 of 2 nodes may be targets", awssim.NodeSecurityGroup)
+
+	w.kubectl("apply", "-f", w.manifest("web", "aws/quic-enabled-ports: 80"))
+	allow := w.sim.Deny("ec2:DescribeSecurityGroups")
+	w.read("doctor").expect(1, "FAIL  Service default/web", "QUIC", "ec2:DescribeSecurityGroups")
+	allow()
+
+	w.read("doctor", unreachable(t), "--mooring-config", writeFile(t, "classes.yaml", "clases: {}"), "--cloud-config", writeFile(t, "cloud.conf", "[Global")).
+		expect(1, "FAIL  classes", "FAIL  cluster", "FAIL  back end")
+
+	t.Setenv("KUBECONFIG", writeFile(t, "kubeconfig", ""))
+	w.read("doctor", "-o", "json").expect(0, `"healthy": true`, "there is no kubeconfig")
+}
