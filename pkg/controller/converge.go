@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -21,20 +22,17 @@ var errYielded = errors.New("interrupted by more urgent work")
 func (t *turn) converge(ctx context.Context) nlb.Result {
 	switch t.trigger {
 	case poll:
-		return t.convergeAfresh(ctx, nlb.FreshHealth, false)
+		return t.convergeWith(ctx, nlb.FreshHealth)
 	case audit:
 		// What is due anyway goes first, so that whatever is left is drift.
-		due := nlb.Converge(ctx, t.backend, t.req)
-		t.recount(ctx, due)
-		return t.convergeAfresh(ctx, nlb.FreshAll, isAtRest(due) && len(t.cloudBlockers(due)) == 0)
+		t.convergeWith(ctx, nlb.Cached)
+		return t.convergeWith(ctx, nlb.FreshAll)
 	default:
-		result := nlb.Converge(ctx, t.backend, t.req)
-		t.recount(ctx, result)
-		return result
+		return t.convergeWith(ctx, nlb.Cached)
 	}
 }
 
-func (t *turn) convergeAfresh(ctx context.Context, freshness nlb.Freshness, findsDrift bool) nlb.Result {
+func (t *turn) convergeWith(ctx context.Context, freshness nlb.Freshness) nlb.Result {
 	req := t.req
 	req.Freshness = freshness
 	result := nlb.Converge(ctx, backgroundReader{t.backend, t}, req)
@@ -42,17 +40,44 @@ func (t *turn) convergeAfresh(ctx context.Context, freshness nlb.Freshness, find
 	case errors.Is(result.Err, errYielded):
 		t.queue.add(t.key, t.trigger)
 		return result
-	case result.Err != nil && result.State.Phase == "":
+	case freshness != nlb.Cached && result.Err != nil && result.State.Phase == "":
 		t.readErr = result.Err
 		t.failedReads++
+		return result
 	case freshness == nlb.FreshAll:
 		t.readErr, t.failedReads = nil, 0
 	}
-	if findsDrift && result.State.Phase != "" {
+
+	// Even a plan from the cache can find drift, which a read for another
+	// Service has brought to light.
+	if t.trigger.isBackground() && t.fulfilled.matches(t) {
 		t.motive = drifted
 	}
 	t.recount(ctx, result)
+	t.fulfilled = nil
+	if isAtRest(result) && len(t.cloudBlockers(result)) == 0 && !awaitsRoom(result) {
+		t.fulfilled = &inputs{t.service, t.nodeSerial, t.req.Endpoints}
+	}
 	return result
+}
+
+// awaitsRoom reports whether capped targets may move up once others have drained.
+func awaitsRoom(result nlb.Result) bool {
+	isDraining := func(target nlb.TargetState) bool { return target.Health == nlb.Draining }
+	return result.Problems.Has(nlb.ReasonTargetsCapped) && slices.ContainsFunc(result.State.Listeners, func(listener nlb.ListenerState) bool {
+		return slices.ContainsFunc(listener.Targets, isDraining)
+	})
+}
+
+// inputs are what a request was made from.
+type inputs struct {
+	service    *v1.Service
+	nodeSerial uint64
+	endpoints  []nlb.Endpoint
+}
+
+func (i *inputs) matches(t *turn) bool {
+	return i != nil && i.nodeSerial == t.nodeSerial && !t.isEdit(i.service, t.service) && reflect.DeepEqual(i.endpoints, t.req.Endpoints)
 }
 
 // backgroundReader makes the fresh read of a poll or an audit background work,
@@ -122,6 +147,12 @@ func (t *turn) cloudBlockers(result nlb.Result) nlb.Problems {
 	return slices.DeleteFunc(blockers(result), func(problem *nlb.Problem) bool { return problem.Reason == nlb.ReasonApprovalRequired })
 }
 
+// leavesProblemsOpen reports whether a sync had to wait before it could show
+// that what went wrong last time has passed.
+func (t *turn) leavesProblemsOpen(result nlb.Result) bool {
+	return t.trigger != edit && len(result.Waits) > 0 && len(result.Applied) == 0 && (t.failures > 0 || result.State.Phase == "")
+}
+
 // scheduleRetry arranges the next attempt at what is unfinished.
 func (t *turn) scheduleRetry(result nlb.Result) {
 	ceiling := 2 * time.Minute
@@ -136,9 +167,9 @@ func (t *turn) scheduleRetry(result nlb.Result) {
 	}
 
 	retry := result.RetryAfter()
-	if result.Err == nil {
+	if result.Err == nil && !t.leavesProblemsOpen(result) {
 		t.failures = 0
-	} else {
+	} else if result.Err != nil {
 		t.failures++
 		if delay := t.backOff(500*time.Millisecond, t.failures, min(ceiling, time.Minute)); retry == 0 || delay < retry {
 			retry = delay

@@ -96,9 +96,13 @@ func (t *turn) announce(ctx context.Context, before, after *report) {
 }
 
 func (r *report) isTroubled() bool {
+	return r.isRefused() || meta.IsStatusConditionTrue(r.conditions, ConditionDegraded)
+}
+
+// isRefused reports whether something other than time keeps the Service from being synced.
+func (r *report) isRefused() bool {
 	synced := meta.FindStatusCondition(r.conditions, ConditionSynced)
-	return meta.IsStatusConditionTrue(r.conditions, ConditionDegraded) ||
-		synced != nil && synced.Status == metav1.ConditionFalse && synced.Reason != string(reasonInProgress)
+	return synced != nil && synced.Status == metav1.ConditionFalse && synced.Reason != string(reasonInProgress)
 }
 
 // event records an event on a Service. client-go's recorder would merge or drop

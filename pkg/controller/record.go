@@ -26,6 +26,8 @@ type record struct {
 	history    healthcheck.History
 	// motive is what the steps now being taken are put down to.
 	motive motive
+	// fulfilled is set if the last sync left nothing to do for these inputs.
+	fulfilled *inputs
 
 	// failures, blocks and failedReads count attempts in a row.
 	failures, blocks, failedReads int

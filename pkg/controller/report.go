@@ -169,7 +169,7 @@ func (t *turn) describeSync(result nlb.Result) *report {
 	case len(problems) > 0:
 		r.setProblems(ConditionSynced, metav1.ConditionFalse, problems)
 	case result.Err != nil:
-	case result.State.Phase == "" && t.trigger.isBackground():
+	case t.leavesProblemsOpen(result) && (r.isRefused() || t.trigger.isBackground()):
 	case len(result.Waits) > 0:
 		waits := make([]string, len(result.Waits))
 		for i, wait := range result.Waits {
@@ -240,7 +240,7 @@ func unjoin(err error) []error {
 	return errs
 }
 
-// ingress returns the balancer's hostname, or its addresses in order.
+// ingress returns the balancer's hostname, then its addresses if they are due.
 func (t *turn) ingress(state nlb.State) []v1.LoadBalancerIngress {
 	addresses := addressesOf(state)
 	wantsAddresses := t.req.Spec.PublishAddresses
@@ -248,15 +248,17 @@ func (t *turn) ingress(state nlb.State) []v1.LoadBalancerIngress {
 		// A refused Spec changes nothing, not even the form of the status.
 		wantsAddresses = len(t.req.PublishedAddresses) > 0
 	}
-	if state.Hostname != "" && (!wantsAddresses || len(addresses) == 0) {
-		return []v1.LoadBalancerIngress{{Hostname: strings.ToLower(state.Hostname)}}
+	var ingress []v1.LoadBalancerIngress
+	if state.Hostname != "" {
+		if ingress = append(ingress, v1.LoadBalancerIngress{Hostname: strings.ToLower(state.Hostname)}); !wantsAddresses {
+			return ingress
+		}
 	}
 
 	mode := v1.LoadBalancerIPModeProxy
 	if t.capabilities.KeepsDestination {
 		mode = v1.LoadBalancerIPModeVIP
 	}
-	var ingress []v1.LoadBalancerIngress
 	for _, address := range addresses {
 		ingress = append(ingress, v1.LoadBalancerIngress{IP: address.String(), IPMode: &mode})
 	}

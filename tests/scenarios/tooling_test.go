@@ -1,0 +1,62 @@
+package scenarios
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/mooring-nlb/mooring/pkg/controller"
+	"github.com/mooring-nlb/mooring/pkg/healthcheck"
+	"github.com/mooring-nlb/mooring/pkg/nlb"
+	"github.com/mooring-nlb/mooring/tests/virtual/awsworld"
+)
+
+func TestAnInternalBalancerWarnsOfHairpins(t *testing.T) {
+	awsworld.Run(t, func(w *world) {
+		podsOn(w, "n1")
+		w.Provision("web", internal)
+		awaitServing(w, 3)
+		w.Expect("web", controller.ConditionReady, "True", healthcheck.ReasonServing, "hangs", "preserve_client_ip.enabled=false")
+		w.Equal("warnings", w.Warnings(), []nlb.Reason{nlb.ReasonHairpin})
+
+		w.Apply("web", with("target-group-attributes", "preserve_client_ip.enabled=false"))
+		w.Equal("preserved", w.Group("web", 80).Attributes["preserve_client_ip.enabled"], "false")
+		w.Equal("still warns", strings.Contains(w.Condition("web", controller.ConditionReady).Message, "hangs"), false)
+	})
+}
+
+func TestPublishedIPsDoNotBypassTheBalancer(t *testing.T) {
+	awsworld.Run(t, func(w *world) {
+		w.Create("web", internal, with("subnets", "net-b,net-a"), at("10.0.2.10", "10.0.1.10"),
+			with(nlb.ProxyProtocolKey, "true"), with(nlb.PublishAddressesKey, "true"))
+		w.Settle("web")
+		w.Equal("ingress", w.Ingress("web"), []string{w.Balancer("web").DNSName, "10.0.1.10/Proxy", "10.0.2.10/Proxy"})
+	})
+}
+
+func TestNoDriftForTerraformOrGitOps(t *testing.T) {
+	awsworld.Run(t, func(w *world) {
+		podsOn(w, "n1")
+		applied := w.Create("web", internal, with(nlb.PublishAddressesKey, "true"),
+			with(v1.LastAppliedConfigAnnotation, "{}"), func(s *v1.Service) { s.Labels = map[string]string{"app": "web"} })
+		w.Settle("web")
+		awaitServing(w, 3)
+		for _, write := range w.Writes() {
+			if resource := write.GetResource().Resource + "/" + write.GetSubresource(); resource != "services/status" && resource != "events/" {
+				w.Errorf("%s of %s", write.GetVerb(), resource)
+			}
+		}
+		w.Pass(time.Minute)
+		for range 3 {
+			quiet(w)
+		}
+
+		now := w.Service("web")
+		w.Equal("spec", cmp.Diff(applied.Spec, now.Spec), "")
+		w.Equal("labels", now.Labels, applied.Labels)
+		w.Equal("annotations", now.Annotations, applied.Annotations)
+	})
+}
