@@ -177,6 +177,9 @@ spec:
                 type: array
               pool:
                 type: string
+              retain:
+                description: The Service wants the address to outlive it.
+                type: boolean
               retained:
                 description: The Service left the address for another to adopt.
                 type: boolean

@@ -35,6 +35,7 @@ type haproxy struct {
 	checked string
 	// rejected holds HAProxy's verdicts on the shapes of single addresses.
 	rejected map[string]error
+	leavers  leavers
 	failed   struct {
 		shape string
 		at    time.Time
@@ -44,7 +45,7 @@ type haproxy struct {
 
 func newHAProxy(options Options) *haproxy {
 	return &haproxy{
-		options: options, rejected: map[string]error{},
+		options: options, rejected: map[string]error{}, leavers: leavers{},
 		master: socket(options.path(masterSocketFile)), runtime: socket(options.path(runtimeSocketFile)),
 	}
 }
@@ -73,6 +74,7 @@ func (h *haproxy) apply(ctx context.Context, wanted, lastGood snapshot) (applied
 		return result, err
 	}
 
+	h.leavers.note(config, running)
 	var reloadErr error
 	if running.shape != config.shape() {
 		reloadErr = h.reload(ctx, config, &result)
@@ -92,6 +94,7 @@ func (h *haproxy) apply(ctx context.Context, wanted, lastGood snapshot) (applied
 			result.process = current
 		}
 	}
+	h.leavers.showDraining(ctx, result.process)
 	return result, nil
 }
 
@@ -222,9 +225,7 @@ func (h *haproxy) syncServers(ctx context.Context, config haproxyConfig, running
 		if !loaded {
 			continue
 		}
-		wanted := map[string]bool{}
 		for _, target := range s.servers {
-			wanted[target.name()] = true
 			path := s.name() + "/" + target.name()
 			status, known := present[target.name()]
 			if known && !status.isWithdrawn() {
@@ -236,6 +237,7 @@ func (h *haproxy) syncServers(ctx context.Context, config haproxyConfig, running
 				run("", "enable health "+path, set+" state drain", set+" health down", set+" state ready")
 			}
 		}
+		wanted := s.serverNames()
 		for name, status := range present {
 			switch path := s.name() + "/" + name; {
 			case wanted[name]:

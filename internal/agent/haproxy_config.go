@@ -65,6 +65,14 @@ func sectionName(ip netip.Addr, port int32) string { return fmt.Sprintf("%s_%d",
 
 func (s section) name() string { return sectionName(s.ip, s.Port) }
 
+func (s section) serverNames() map[string]bool {
+	names := make(map[string]bool, len(s.servers))
+	for _, target := range s.servers {
+		names[target.name()] = true
+	}
+	return names
+}
+
 func (s section) bindAddress() netip.AddrPort { return netip.AddrPortFrom(s.ip, uint16(s.Port)) }
 
 // writeHead writes all that only a reload can change.
@@ -144,7 +152,6 @@ global
   stats socket %s mode 600 level admin
   server-state-file %s
   max-spread-checks 500ms
-  log stderr format short daemon notice
 `, shape, c.options.path(runtimeSocketFile), c.options.path(serverStateFile))
 	if limit := c.options.DrainLimit; limit > 0 {
 		fmt.Fprintf(w, "  hard-stop-after %dms\n", max(limit.Milliseconds(), 1))
@@ -154,7 +161,6 @@ global
 	fmt.Fprint(w, `
 defaults
   mode tcp
-  log global
   balance roundrobin
   load-server-state-from-file global
   timeout connect 1500ms

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -71,6 +72,7 @@ type serverStatus struct {
 	// description is HAProxy's wording of check.
 	description string
 	busy        bool
+	address     netip.AddrPort
 }
 
 func (s serverStatus) isUp() bool { return strings.HasPrefix(s.status, "UP") }
@@ -116,7 +118,7 @@ func parseStats(table string) (map[string]map[string]serverStatus, error) {
 		return nil, err
 	}
 	column := map[string]int{}
-	for _, name := range []string{"pxname", "svname", "status", "scur", "check_status", "check_code", "check_desc"} {
+	for _, name := range []string{"pxname", "svname", "addr", "status", "scur", "check_status", "check_code", "check_desc"} {
 		if column[name] = slices.Index(header, name); column[name] < 0 {
 			return nil, fmt.Errorf("there is no column %s", name)
 		}
@@ -136,8 +138,10 @@ func parseStats(table string) (map[string]map[string]serverStatus, error) {
 			sections[section] = map[string]serverStatus{}
 		}
 		if name != "FRONTEND" && name != "BACKEND" {
+			address, _ := netip.ParseAddrPort(row[column["addr"]])
 			sections[section][name] = serverStatus{
-				status: row[column["status"]], busy: row[column["scur"]] != "0",
+				address: address,
+				status:  row[column["status"]], busy: row[column["scur"]] != "0",
 				// A star marks a check that is under way.
 				check: strings.TrimPrefix(row[column["check_status"]], "* "),
 				code:  row[column["check_code"]], description: row[column["check_desc"]],

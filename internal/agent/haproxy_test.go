@@ -38,6 +38,7 @@ type rig struct {
 // newRig starts HAProxy and three nodes, of which node2 fails its check.
 func newRig(t *testing.T) *rig {
 	t.Helper()
+	t.Parallel()
 	dir, err := os.MkdirTemp("", "agent") // t.TempDir is too long for a socket
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -168,6 +169,40 @@ func TestHealthChangesDuringARunOfReloads(t *testing.T) {
 	reloadUntil(true)
 	proxy.Listeners[0].Check.SuccessCodes = "418"
 	reloadUntil(false)
+}
+
+func TestANodeDrainsUntilAnEarlierWorkersConnectionEnds(t *testing.T) {
+	r := newRig(t)
+	r.await(snapshot{front1: r.proxy(node1)}, front1, node1)
+	conn, err := net.Dial("tcp", netip.AddrPortFrom(front1, r.port).String())
+	harness.Check(t, err)
+	defer conn.Close()
+	replies := bufio.NewReader(conn)
+	use := func() {
+		t.Helper()
+		fmt.Fprint(conn, "HEAD /who HTTP/1.1\r\nHost: web\r\n\r\n")
+		response, err := http.ReadResponse(replies, &http.Request{Method: http.MethodHead})
+		harness.Check(t, err)
+		harness.Check(t, response.Body.Close())
+	}
+	use()
+
+	r.serve(snapshot{front1: r.proxy(node1), front2: r.proxy()})
+	wanted := snapshot{front1: r.proxy(node3), front2: r.proxy()}
+	r.await(wanted, front1, node3)
+	isDraining := func() bool {
+		return r.serve(wanted).process.sections[sectionName(front1, int32(r.port))][node1.String()].isWithdrawn()
+	}
+	if use(); !isDraining() {
+		t.Error("node1 has a connection, and is not said to be draining")
+	}
+	harness.Check(t, conn.Close())
+	harness.Eventually(t, "node1 has drained", func() error {
+		if isDraining() {
+			return errors.New("it has not")
+		}
+		return nil
+	})
 }
 
 func TestAPathStaysText(t *testing.T) {

@@ -81,3 +81,21 @@ func (n network) deviceFor(ip netip.Addr, fallback string) string {
 	}
 	return device
 }
+
+// connectedPeers returns the far end of each open TCP connection.
+func connectedPeers() (map[netip.AddrPort]bool, error) {
+	peers := map[netip.AddrPort]bool{}
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		sockets, err := netlink.SocketDiagTCP(family)
+		if err != nil {
+			return peers, err
+		}
+		for _, s := range sockets {
+			// A socket that no process holds any more has no inode.
+			if ip, ok := netip.AddrFromSlice(s.ID.Destination); ok && s.INode != 0 {
+				peers[netip.AddrPortFrom(ip.Unmap(), s.ID.DestinationPort)] = true
+			}
+		}
+	}
+	return peers, nil
+}

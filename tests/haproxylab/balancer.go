@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mooring-nlb/mooring/tests/harness"
 	"github.com/mooring-nlb/mooring/tests/lab"
@@ -122,6 +124,15 @@ func (b *Balancer) Holds(ip netip.Addr) bool {
 		return err
 	})
 	return slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == fmt.Sprintf("%s/%d", ip, ip.BitLen()) })
+}
+
+// AwaitTraffic connects again and again until a Local Service answers through
+// this host, which its pod can tell.
+func (b *Balancer) AwaitTraffic(ctx context.Context, from *lab.Host, to netip.AddrPort) error {
+	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, harness.Patience, true, func(ctx context.Context) (bool, error) {
+		reply, err := from.Send(ctx, lab.Request{To: to, Timeout: 200 * time.Millisecond})
+		return err == nil && reply.Peer == b.IPv4, nil
+	})
 }
 
 // Reloads counts the times that this life of the agent has reloaded HAProxy.

@@ -21,21 +21,12 @@ import (
 	"github.com/mooring-nlb/mooring/tests/lab"
 )
 
-// timeToAnswer returns how long after a failure the address answers from the standby.
 func (w *web) timeToAnswer(standby *Balancer, fail func()) time.Duration {
 	w.t.Helper()
 	start := time.Now()
 	fail()
-	for time.Since(start) < harness.Patience {
-		// Under Local, the pod sees which host the connection came through.
-		reply, err := client.Send(w.t.Context(), lab.Request{To: w.at, Timeout: 200 * time.Millisecond})
-		if err == nil && reply.Peer == standby.IPv4 {
-			return time.Since(start)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	w.t.Fatalf("%s never answers", standby.Name)
-	return 0
+	harness.Check(w.t, standby.AwaitTraffic(w.t.Context(), client, w.at))
+	return time.Since(start)
 }
 
 func TestStandbyTakesOverFromADeadHost(t *testing.T) {
@@ -128,7 +119,7 @@ func TestOneBadServiceBreaksNoOther(t *testing.T) {
 		defer listener.Close()
 		squatters = append(squatters, listener)
 	}
-	bad := deploy(t, lab.AppOptions{Name: "bad"}, cluster, n2)
+	bad := deploy(t, lab.AppOptions{Name: "bad"}, local, n2)
 	bad.draft.Spec.Ports[0].Port = 2222
 	bad.apply().awaitReport("Degraded", "cannot listen on port 2222: address already in use")
 	if got := Published(bad.service()); len(got) > 0 {
@@ -159,7 +150,8 @@ func TestOneBadServiceBreaksNoOther(t *testing.T) {
 }
 
 func TestLostRecordGetsItsAddressBack(t *testing.T) {
-	w := deploy(t, lab.AppOptions{Name: "lost"}, cluster, n1).with(nlb.AddressesKey, "10.0.1.73").create()
+	t.Parallel()
+	w := deploy(t, lab.AppOptions{Name: "lost"}, local, n1).with(nlb.AddressesKey, "10.0.1.73").create()
 	w.edit(func(s *corev1.Service) { delete(s.Annotations, nlb.AddressesKey) })
 	harness.Check(t, records().Delete(t.Context(), "10.0.1.73", metav1.DeleteOptions{}))
 	harness.Eventually(t, "the record is back and serves", func() error {

@@ -25,7 +25,7 @@ import (
 	"github.com/mooring-nlb/mooring/tests/lab"
 )
 
-// The tests share one site and run in turn, as several of them break its hosts.
+// The tests share one site. Those that break its hosts or count reloads run alone.
 var (
 	site             *Site
 	controller       *harness.Controller

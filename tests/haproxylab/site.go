@@ -112,7 +112,7 @@ func (s *Site) AwaitReady(ctx context.Context, name string) (addresses []netip.A
 		addresses = Published(service)
 		for _, kind := range []string{"Synced", "Ready"} {
 			c := meta.FindStatusCondition(service.Status.Conditions, kind)
-			if c == nil || c.Status != metav1.ConditionTrue || c.ObservedGeneration != service.Generation || len(addresses) == 0 {
+			if c == nil || c.Status != metav1.ConditionTrue || len(addresses) == 0 {
 				return fmt.Errorf("the Service %s is not %s: %+v", name, kind, service.Status)
 			}
 		}

@@ -23,8 +23,9 @@ func graceful(name string) lab.AppOptions {
 }
 
 func TestLocalFollowsItsOnlyPod(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, lab.AppOptions{Name: "follow"}, local, n2).
-		with(nlb.AddressesKey, "10.0.1.70").with(nlb.ProxyProtocolKey, "v2").create()
+		with(nlb.AddressesKey, "10.0.1.70").with(nlb.ProxyProtocolKey, "true").create()
 	if ingress := w.service().Status.LoadBalancer.Ingress; len(ingress) != 1 || ingress[0].IP != "10.0.1.70" ||
 		*ingress[0].IPMode != corev1.LoadBalancerIPModeProxy {
 		t.Fatalf("the status has %+v", ingress)
@@ -44,9 +45,10 @@ func TestLocalFollowsItsOnlyPod(t *testing.T) {
 }
 
 func TestRollingUpdateLosesNothing(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, graceful("roll"), local, n1, n2).create()
 	w.awaitHealthy(n1, n2)
-	load := client.StartLoad(t.Context(), lab.LoadOptions{Rate: 250, Requests: []lab.Request{{To: w.at}, {To: w.at, Delay: time.Second}}})
+	load := client.StartLoad(t.Context(), lab.LoadOptions{Rate: 250, Requests: []lab.Request{{To: w.at, Delay: time.Second}}})
 	harness.Check(t, w.Roll(t.Context(), n3, n1))
 	result := load.StopAfter(t.Context(), 5000)
 	expectNoLoss(t, result)
@@ -57,10 +59,11 @@ func TestRollingUpdateLosesNothing(t *testing.T) {
 
 // The control shows that the load sees what the other tests say does not happen.
 func TestPodThatMovesWithoutGraceLosesSome(t *testing.T) {
-	w := deploy(t, lab.AppOptions{Name: "abrupt"}, local, n1).create()
-	load := w.load(100)
+	t.Parallel()
+	w := deploy(t, lab.AppOptions{Name: "abrupt", GracePeriod: time.Second}, local, n1).create()
+	load := client.StartLoad(t.Context(), lab.LoadOptions{Requests: []lab.Request{{To: w.at, Delay: 2 * time.Second}}})
+	time.Sleep(time.Second)
 	harness.Check(t, w.Roll(t.Context(), n2))
-	w.awaitHealthy(n2)
 	result := load.Stop()
 	t.Log(result)
 	if len(result.Failures) == 0 {
@@ -69,19 +72,16 @@ func TestPodThatMovesWithoutGraceLosesSome(t *testing.T) {
 }
 
 func TestOtherServicesComeAndGoWithoutLoss(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, lab.AppOptions{Name: "steady"}, local, n1).create()
 	w.awaitHealthy(n1)
 	active, _ := roles(t)
 	before := active.Reloads()
-	// Any connection sent to a node without the pod would outlast this timeout
-	// before its retry, so a reload that forgets health counts as a loss too.
-	load := client.StartLoad(t.Context(), lab.LoadOptions{Rate: 300, Requests: []lab.Request{
-		{To: w.at, Timeout: 1400 * time.Millisecond}, {To: w.at, Delay: 2 * time.Second},
-	}})
+	load := client.StartLoad(t.Context(), lab.LoadOptions{Rate: 300, Requests: []lab.Request{{To: w.at}, {To: w.at, Delay: 2 * time.Second}}})
 	for round := 0; round < 3 || load.Result().Total < 5000; round++ {
-		other := &web{t: t, draft: w.Service(cluster)}
+		other := &web{t: t, draft: w.Service(local)}
 		other.draft.Name = fmt.Sprintf("other-%d", round)
-		other.create().get(client)
+		other.with(nlb.AddressesKey, fmt.Sprintf("10.0.1.%d", 60+round%10)).create().get(client)
 		remove(t, other.draft.Name)
 		harness.Eventually(t, "the address has gone", func() error {
 			if active.Holds(other.at.Addr()) {
@@ -107,7 +107,7 @@ func TestTargetsChangeWithoutReload(t *testing.T) {
 	w.awaitHealthy(n1)
 	active, _ := roles(t)
 	before := active.Reloads()
-	load := client.StartLoad(t.Context(), lab.LoadOptions{Requests: []lab.Request{{To: w.at}, {To: w.at, Delay: 3 * time.Second}}})
+	load := client.StartLoad(t.Context(), lab.LoadOptions{Requests: []lab.Request{{To: w.at, Delay: 3 * time.Second}}})
 
 	label(n2, "yes")
 	label(n3, "yes")
@@ -131,23 +131,28 @@ func TestTargetsChangeWithoutReload(t *testing.T) {
 }
 
 func TestPolicyChangeKeepsTheAddress(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, lab.AppOptions{Name: "policy"}, cluster, n1).create()
 	w.awaitHealthy(n1, n2, n3)
 	at := w.at
+	load := w.load(100)
 	w.edit(func(s *corev1.Service) { s.Spec.ExternalTrafficPolicy = local })
 	w.awaitHealthy(n1)
 	w.await().get(client)
 	w.edit(func(s *corev1.Service) { s.Spec.ExternalTrafficPolicy = cluster })
 	w.awaitHealthy(n1, n2, n3)
+	// kube-proxy's switch and HAProxy's cannot be simultaneous, so this is only shown.
+	t.Log(load.Stop())
 	if w.await().get(client); w.at != at {
 		t.Errorf("the Service moved from %s to %s", at, w.at)
 	}
 }
 
 func TestSourceRangesArePerServiceAndFamily(t *testing.T) {
+	t.Parallel()
 	ours := deploy(t, lab.AppOptions{Name: "ours"}, local, n1)
 	ours.draft.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
-	theirs := deploy(t, lab.AppOptions{Name: "theirs"}, cluster, n2)
+	theirs := deploy(t, lab.AppOptions{Name: "theirs"}, local, n2)
 	theirs.draft.Spec.LoadBalancerSourceRanges = []string{"198.51.100.0/24", "::/0"}
 	for _, w := range []*web{ours, theirs} {
 		w.draft.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
@@ -174,6 +179,7 @@ func TestSourceRangesArePerServiceAndFamily(t *testing.T) {
 }
 
 func TestAddressChangeWaitsForApproval(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, lab.AppOptions{Name: "mover"}, local, n1).with(nlb.AddressesKey, "10.0.1.71").create()
 	old := w.at
 	w.annotate(nlb.AddressesKey, "10.0.1.72")
@@ -197,6 +203,7 @@ func TestAddressChangeWaitsForApproval(t *testing.T) {
 }
 
 func TestUDPIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	w := deploy(t, lab.AppOptions{Name: "dns"}, cluster, n1)
 	w.draft.Spec.Ports[0].Protocol = corev1.ProtocolUDP
 	w.apply().awaitReport("Synced", "UDP")

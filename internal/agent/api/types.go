@@ -81,6 +81,8 @@ type AddressSpec struct {
 	Cluster string    `json:"cluster,omitempty"`
 	Service nlb.Owner `json:"service"`
 	Pool    string    `json:"pool,omitempty"`
+	// Retain is the Service's wish, kept here in case it vanishes unannounced.
+	Retain bool `json:"retain,omitempty"`
 	// Retained is set on an address that its Service left for another to adopt.
 	Retained bool `json:"retained,omitempty"`
 	// Change is set if it took an approval to assign the address.

@@ -253,6 +253,18 @@ func TestRetainAndAdopt(t *testing.T) {
 	w.expectRecords("10.0.1.21")
 }
 
+func TestAWishToRetainOutlivesAServiceThatVanishes(t *testing.T) {
+	w := newWorld(t)
+	s := w.expect(w.newService("shop/web"), "10.0.1.20")
+	for _, retain := range []bool{true, false} {
+		s.Annotations[nlb.RetainKey] = fmt.Sprint(retain)
+		w.expect(s, "10.0.1.20")
+		if holdings, err := w.Holdings(t.Context()); err != nil || holdings[0].Retained != retain {
+			t.Errorf("with retain=%t, got the holdings %+v and error %v", retain, holdings, err)
+		}
+	}
+}
+
 func TestAbandonedAddressIsAdoptedWithinItsNamespace(t *testing.T) {
 	w := newWorld(t)
 	vanished := w.expect(w.newService("shop/web"), "10.0.1.20")

@@ -53,6 +53,9 @@ spec:
                     name: {type: string}
                     uid: {type: string}
                 pool: {type: string}
+                retain:
+                  description: The Service wants the address to outlive it.
+                  type: boolean
                 retained:
                   description: The Service left the address for another to adopt.
                   type: boolean

@@ -114,7 +114,7 @@ func TestARefusedServiceFollowsItsNodePorts(t *testing.T) {
 	s := w.newService("default/web")
 	s.Spec.ExternalTrafficPolicy, s.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 31000
 	w.expect(s, "10.0.1.20")
-	s.Annotations[nlb.TargetsKey], s.Annotations[nlb.ProxyProtocolKey] = "pods", "v2"
+	s.Annotations[nlb.TargetsKey], s.Annotations[nlb.ProxyProtocolKey] = "pods", "true"
 	s.Spec.Ports[0].NodePort, s.Spec.HealthCheckNodePort = 30999, 31001
 	w.nodes = w.nodes[1:]
 	w.expectProblem(s, nlb.ReasonUnsupported, "pod targets")

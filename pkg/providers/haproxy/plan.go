@@ -85,13 +85,9 @@ func (p *planner) ownRecords(ctx context.Context) ([]*api.Address, error) {
 	return slices.DeleteFunc(records, func(r *api.Address) bool { return !p.isOwn(r) }), nil
 }
 
-// isOwn goes by the UID, which only a manifest that is being previewed lacks.
+// isOwn goes by the UID too: a Service made again under its old name is another.
 func (p *planner) isOwn(record *api.Address) bool {
-	holder, asker := record.Spec.Service, p.req.Owner
-	if asker.UID == "" && p.req.Spec != nil && !record.Spec.Retained && (p.req.IsLive == nil || p.req.IsLive(holder)) {
-		asker.UID = holder.UID
-	}
-	return record.Spec.Cluster == p.cluster && holder == asker
+	return record.Spec.Cluster == p.cluster && record.Spec.Service == p.req.Owner
 }
 
 func (p *planner) planRemoval(records []*api.Address) {
@@ -198,7 +194,10 @@ func (p *planner) targets(listeners int) []api.Target {
 
 func (p *planner) planUpdate(record *api.Address, spec api.AddressSpec) {
 	changes := differences(record.Spec.Proxy, spec.Proxy)
-	if record.Spec.Retained != spec.Retained || record.Spec.Pool != spec.Pool || record.Labels[serviceLabel] != labelOf(spec.Service) {
+	if record.Spec.Retain != spec.Retain || record.Spec.Retained != spec.Retained {
+		changes = append(changes, "change the retention")
+	}
+	if record.Spec.Pool != spec.Pool || record.Labels[serviceLabel] != labelOf(spec.Service) {
 		changes = append(changes, "update the record")
 	}
 	if len(changes) > 0 {
@@ -223,14 +222,14 @@ func (p *planner) planChanges(slots []*slot, records []*api.Address) {
 				continue
 			}
 			spec := record.Spec
-			spec.Retained, spec.Proxy = false, proxy
+			spec.Retain, spec.Retained, spec.Proxy = p.req.Retain, false, proxy
 			if offering := p.pools.offering(record.IP()); offering != nil {
 				spec.Pool = offering.name
 			}
 			p.planUpdate(record, spec)
 		}
 		if s.claim != nil {
-			step := p.planClaim(s, api.AddressSpec{Cluster: p.cluster, Service: p.req.Owner, Proxy: proxy}, earlier)
+			step := p.planClaim(s, api.AddressSpec{Cluster: p.cluster, Service: p.req.Owner, Retain: p.req.Retain, Proxy: proxy}, earlier)
 			if s.claim.leftover != nil {
 				earlier = step
 			}

@@ -86,7 +86,7 @@ func (b *backend) Holdings(ctx context.Context) ([]nlb.Holding, error) {
 			holdings = append(holdings, nlb.Holding{Owner: owner})
 		}
 		holding := &holdings[index[owner]]
-		holding.Retained = holding.Retained || record.Spec.Retained
+		holding.Retained = holding.Retained || record.Spec.Retain || record.Spec.Retained
 		holding.Resources = append(holding.Resources, nlb.Resource{Kind: api.AddressKind, Name: record.Name, ID: record.IP().String()})
 	}
 	slices.SortStableFunc(holdings, func(a, b nlb.Holding) int { return strings.Compare(a.Owner.String(), b.Owner.String()) })

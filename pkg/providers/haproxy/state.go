@@ -146,10 +146,19 @@ func (p *planner) describeListeners(record *api.Address) {
 			delete(reported, target.Address)
 		}
 		for _, ip := range slices.SortedFunc(maps.Keys(reported), netip.Addr.Compare) {
-			add(ip, "", api.TargetGroup{Health: nlb.Draining})
+			add(ip, p.nodeAt(ip), api.TargetGroup{Health: nlb.Draining})
 		}
 		state.Listeners = append(state.Listeners, described)
 	}
+}
+
+func (p *planner) nodeAt(ip netip.Addr) string {
+	for _, node := range p.req.Nodes {
+		if slices.Contains(node.Addresses, ip) {
+			return node.Name
+		}
+	}
+	return ""
 }
 
 func reportedTargets(report *api.Report, port int32) map[netip.Addr]api.TargetGroup {
