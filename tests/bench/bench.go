@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http/httptest"
-	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -35,6 +32,9 @@ type bench struct {
 func startBench(ctx context.Context, s scenario, binary string, o options) (*bench, error) {
 	help, err := harness.Output(ctx, harness.Command{Path: binary, Args: []string{"--help"}, Env: harness.AWSEnv("")})
 	if err != nil {
+		return nil, err
+	}
+	if err := evict(binary); err != nil {
 		return nil, err
 	}
 	timing := awssim.Instant()
@@ -131,31 +131,4 @@ func sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// usage is what a process has used since it started.
-type usage struct {
-	peakMiB float64
-	cpu     time.Duration
-}
-
-var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-func readUsage(pid int) (usage, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return usage{}, err
-	}
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return usage{}, err
-	}
-	// User and system time are the 12th and 13th fields after the name, in hundredths of a second.
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	peak := peakLine.FindSubmatch(status)
-	if peak == nil || len(fields) < 13 {
-		return usage{}, fmt.Errorf("process %d has ended", pid)
-	}
-	number := func(s string) float64 { n, _ := strconv.ParseFloat(s, 64); return n }
-	return usage{number(string(peak[1])) / 1024, scale(10*time.Millisecond, number(fields[11])+number(fields[12]))}, nil
 }

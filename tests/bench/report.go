@@ -69,11 +69,11 @@ func (r result) misses() []error {
 	return missed
 }
 
-const rowFormat = "%-8s %6v %8v %7v %6v %6v %9v %9v %9v %6v %6v %5v\n"
+const rowFormat = "%-8s %6v %8v %7v %6v %6v %9v %9v %9v %6v %6v %8v %7v\n"
 
 func printHeading(w io.Writer, s scenario, binary string, latency time.Duration) {
 	_, _ = fmt.Fprintf(w, "\n%s: %d Services, %d nodes, %s a call, speed %g\n%s\n\n"+rowFormat, s.name, s.services, s.nodes, latency, s.speed, binary,
-		"phase", "calls", "/Service", "budget", "writes", "polls", "throttled", "time s", "least s", "ratio", "CPU s", "MiB")
+		"phase", "calls", "/Service", "budget", "writes", "polls", "throttled", "time s", "least s", "ratio", "CPU s", "peak MiB", "own MiB")
 }
 
 func (r result) print(w io.Writer) {
@@ -88,7 +88,7 @@ func (r result) print(w io.Writer) {
 	fmt.Fprintf(&text, rowFormat, r.phase.name, len(r.work), fmt.Sprintf("%.2f", r.perService()), figure("%g", r.phase.budget),
 		count(r.work, func(c call) bool { return c.write }), len(r.polls), r.throttled,
 		figure("%.2f", r.took.Seconds()), figure("%.2f", r.least.Seconds()), figure("%.2f", ratio),
-		fmt.Sprintf("%.1f", r.usage.cpu.Seconds()), fmt.Sprintf("%.0f", r.usage.peakMiB))
+		fmt.Sprintf("%.1f", r.usage.cpu.Seconds()), fmt.Sprintf("%.1f", r.usage.peakMiB), fmt.Sprintf("%.1f", r.usage.ownMiB))
 	note := func(format string, args ...any) { fmt.Fprintf(&text, "         "+format+"\n", args...) }
 	listActions(note, "calls:", r.work)
 	listActions(note, "polls:", r.polls)
