@@ -16,11 +16,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/util/feature"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
 	"github.com/mooring-nlb/mooring/pkg/controller"
@@ -37,6 +40,9 @@ type settings struct {
 
 // NewCommand returns the command. It serves the providers that are registered.
 func NewCommand() *cobra.Command {
+	// Kubernetes takes the stamped version for its own, and under one as low as
+	// Mooring's it turns every feature gate off.
+	utilruntime.Must(feature.DefaultMutableFeatureGate.SetEmulationVersion(utilversion.MustParse(version.DefaultKubeBinaryVersion)))
 	stock, err := options.NewCloudControllerManagerOptions()
 	utilruntime.Must(err)
 
