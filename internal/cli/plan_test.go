@@ -88,7 +88,7 @@ func (w *world) change(manifest, impact string) {
 	w.kubectl("apply", "-f", manifest)
 	w.expectDone(plan, false)
 	if plan.ChangeID != "" {
-		w.t.Log(w.read("plan", "web").expect(3, "[after approval]", nlb.ApproveKey+"="+plan.ChangeID).out) // DEV
+		w.read("plan", "web").expect(3, "[after approval]", nlb.ApproveKey+"="+plan.ChangeID)
 		w.kubectl("annotate", "--overwrite", "service/web", nlb.ApproveKey+"="+plan.ChangeID)
 		w.read("plan", "-f", manifest).expect(0, "Change "+plan.ChangeID+" is approved")
 		w.expectDone(plan, true)
@@ -118,6 +118,7 @@ func TestWhatPlanPrintsIsWhatTheControllerDoes(t *testing.T) {
 		"type changed":  {"in place", []string{"type: NodePort"}},
 		"zone removed":  {"disruptive", []string{"mooring.nlb/addresses: net-a=10.0.1.10"}},
 		"address moved": {"disruptive", []string{"mooring.nlb/addresses: net-a=10.0.1.10,net-b=10.0.2.11", "mooring.nlb/cross-zone: true"}},
+		"made public":   {"replacing", []string{"mooring.nlb/scheme: internet-facing", "mooring.nlb/subnets: net-a,net-b", "mooring.nlb/addresses: "}},
 		"renamed":       {"replacing", []string{"aws/name: edge"}},
 	} {
 		t.Run(name, func(t *testing.T) {

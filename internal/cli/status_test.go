@@ -23,7 +23,6 @@ func TestStatus(t *testing.T) {
 	w.settle("web")
 
 	got := w.read("status", "web").expect(0, "default/web is ready: 1 of 1 target healthy", "10.0.1.10 (static)", "80/TCP, checked by HTTP")
-	t.Log(w.read("status").out) // DEV
 	if !regexp.MustCompile(`(?s)` + awssim.ZoneA + `\n[ │└─]+n1 \S+ healthy[^\n]*\n[ │└─]+web-1\n.*n2 \S+ unhealthy: .*design`).MatchString(got.out) {
 		t.Errorf("want n1 healthy above its pod, and n2 idle:\n%s", got.out)
 	}

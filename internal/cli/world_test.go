@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http/httptest"
 	"net/netip"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
@@ -167,7 +169,8 @@ func (w *world) kubectl(args ...string) {
 }
 
 // manifest writes a Service. Each setting is a line of YAML: an annotation if
-// its key has a slash, and otherwise a field of the spec. The last of a key counts.
+// its key has a slash, and otherwise a field of the spec. The last of a key counts,
+// and an empty one removes the annotation.
 func (w *world) manifest(name string, settings ...string) string {
 	annotations, spec := map[string]string{}, map[string]any{}
 	for _, setting := range append([]string{"type: LoadBalancer", "ports: [{name: http, port: 80}]"}, settings...) {
@@ -177,6 +180,7 @@ func (w *world) manifest(name string, settings ...string) string {
 			harness.Check(w.t, yaml.Unmarshal([]byte(setting), &spec))
 		}
 	}
+	maps.DeleteFunc(annotations, func(_, value string) bool { return value == "" })
 	text, err := yaml.Marshal(map[string]any{"apiVersion": "v1", "kind": "Service", "spec": spec,
 		"metadata": map[string]any{"name": name, "annotations": annotations}})
 	harness.Check(w.t, err)
@@ -246,7 +250,7 @@ func (w *world) settle(names ...string) []string {
 	harness.Check(w.t, err)
 	running.Go(func() { c.Run(ctx) })
 	for _, name := range names {
-		harness.Check(w.t, harness.Poll(ctx, 8e9, func() error { return w.settled(backend, name) })) // DEV
+		harness.Check(w.t, harness.Poll(ctx, 2*time.Minute, func() error { return w.settled(backend, name) }))
 	}
 	backend.mutex.Lock()
 	defer backend.mutex.Unlock()

@@ -103,7 +103,10 @@ func (p *planner) planOutgoing(c *course, fw *firewallPlan, u *usage) {
 				// The replacement has a step of its own for it.
 				delete(d.attributes, attrDeletionProtection)
 			}
+			wanted := len(u.wanted)
 			p.planSettings(d, fw, u, nil, nil)
+			// Its groups go with it, which the request for approval should show.
+			u.wanted = append(u.wanted[:wanted], slices.DeleteFunc(u.wanted[wanted:], lb.uses)...)
 		default:
 			p.planTargets(lb, lb.attributes.on(attrCrossZone), p.liveRegistrations(lb))
 		}
