@@ -152,6 +152,9 @@ func changeEverything(s *site) {
 		)
 	})
 
+	s.annotate("web", nlb.ApproveKey+"=always", nlb.AWSPrefix+"ip-address-type=ipv4")
+	s.expect("web", "has lost IPv6", func(v view) error { return same("address type", v.IPAddressType, "ipv4") })
+
 	own := s.sim.AddSecurityGroup("own", nil).ID
 	s.annotate("discovered", nlb.AWSPrefix+"security-groups="+own)
 	s.expect("discovered", "has the user's group", func(v view) error { return same("has it", slices.Contains(v.SecurityGroups, own), true) })
@@ -162,7 +165,7 @@ func retainAndAdopt(s *site) {
 	retained := s.expect("web", "has an NLB", anyNLB)
 	s.delete("web")
 	s.apply(strings.Replace(readFile(s.t, "examples/static-private-ips.yaml"), "annotations:", "annotations:\n    "+nlb.AdoptKey+": "+retained.Name, 1))
-	s.annotate("web", nlb.SubnetsKey+"=net-a, net-b, net-c", nlb.AddressesKey+"=10.0.1.10, 10.0.2.10, 10.0.3.10", nlb.AWSPrefix+"ip-address-type=dualstack")
+	s.annotate("web", nlb.SubnetsKey+"=net-a, net-b, net-c", nlb.AddressesKey+"=10.0.1.10, 10.0.2.10, 10.0.3.10")
 	s.expect("web", "has adopted the NLB", func(v view) error { return same("NLB", v.ARN, retained.ARN) })
 }
 
