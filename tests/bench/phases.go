@@ -49,8 +49,8 @@ var (
 	}}
 	// Find the balancers, read their listeners, read the targets.
 	restart = phase{"restart", 6, 3, only(), runRestart}
-	// Delete the balancer, and then what it used.
-	remove = phase{"delete", 6, 2, only("Delete", "Revoke", "Deregister"), runDelete}
+	// Delete the balancer, see that no other uses the shared group, revoke the nodes' rule, delete the group.
+	remove = phase{"delete", 6, 4, only("Delete", "Revoke", "Deregister"), runDelete}
 	idle   = phase{name: "idle", mayWrite: only(), run: runIdle}
 	churn  = phase{name: "churn", depth: 2, mayWrite: only("Register", "Deregister", "ModifyTargetGroup"), run: runChurn}
 )

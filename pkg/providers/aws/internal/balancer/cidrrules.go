@@ -225,7 +225,7 @@ func (n *nodeAccess) unneeded(owner nlb.Owner, rules []rule, revocable func(rule
 // planNodeUpkeep extends a Service's present rules to new groups of nodes. Its
 // Spec may be unreadable, so it is not asked.
 func (p *planner) planNodeUpkeep(ctx context.Context, live []*balancer) error {
-	if err := p.nodeAccess.use(ctx, p.req.Owner, p.carriesShared()); err != nil || len(live) == 0 {
+	if err := p.nodeAccess.use(ctx, p.req.Owner, relianceIf(p.carriesShared(), needed)); err != nil || len(live) == 0 {
 		return err
 	}
 	nodeGroups, err := p.chooseNodeGroups(ctx)

@@ -313,7 +313,7 @@ func (p *planner) planFirewallCleanup(fw *firewallPlan, u *usage) {
 		}
 	}
 	if fw.teardown {
-		p.planTeardown(after...)
+		p.planTeardown(after, nil)
 	}
 }
 

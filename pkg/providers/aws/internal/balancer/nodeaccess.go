@@ -27,10 +27,12 @@ type nodeAccess struct {
 	name      string
 	// writing is held while the group or its rules change.
 	writing *semaphore.Weighted
+	// deleting has one unit held for each deletion of a balancer that is in flight.
+	deleting *semaphore.Weighted
 
 	mutex sync.Mutex
-	// users says of each Service seen so far whether it needs the group.
-	users       map[nlb.Owner]bool
+	// users has each Service seen so far.
+	users       map[nlb.Owner]reliance
 	tearingDown bool
 	// cidrRules has each Service's rules by CIDR, which may coincide, and
 	// bequeathed those that outlived the Service named in them.
@@ -40,8 +42,9 @@ type nodeAccess struct {
 
 func newNodeAccess(f *firewalls, i *inventory, c cluster) *nodeAccess {
 	return &nodeAccess{
-		firewalls: f, inventory: i, cluster: c, name: c.nodeAccessName(), writing: semaphore.NewWeighted(1),
-		users: map[nlb.Owner]bool{}, cidrRules: map[nlb.Owner][]rule{},
+		firewalls: f, inventory: i, cluster: c, name: c.nodeAccessName(),
+		writing: semaphore.NewWeighted(1), deleting: semaphore.NewWeighted(allDeletions),
+		users: map[nlb.Owner]reliance{}, cidrRules: map[nlb.Owner][]rule{},
 	}
 }
 
@@ -65,17 +68,37 @@ func (n *nodeAccess) exclusively(ctx context.Context, do func() error) error {
 	return do()
 }
 
-// use records whether a Service needs the group. A teardown that has begun is
-// waited out, so that the caller sees its effect.
-func (n *nodeAccess) use(ctx context.Context, owner nlb.Owner, needed bool) error {
-	n.mutex.Lock()
-	n.users[owner] = needed
-	tearingDown := n.tearingDown
-	n.mutex.Unlock()
-	if !tearingDown || !needed {
+// reliance is how much a Service needs the shared group.
+type reliance int
+
+const (
+	unneeded reliance = iota
+	// leaving means that its balancers carry the group, and are about to be deleted.
+	leaving
+	needed
+)
+
+func relianceIf(carried bool, then reliance) reliance {
+	if carried {
+		return then
+	}
+	return unneeded
+}
+
+// use records a Service's reliance. A teardown that has begun is waited out,
+// so that the caller sees its effect.
+func (n *nodeAccess) use(ctx context.Context, owner nlb.Owner, r reliance) error {
+	if tearingDown := n.note(owner, r); !tearingDown || r != needed {
 		return nil
 	}
 	return n.exclusively(ctx, func() error { return nil })
+}
+
+func (n *nodeAccess) note(owner nlb.Owner, r reliance) (tearingDown bool) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.users[owner] = r
+	return n.tearingDown
 }
 
 func (n *nodeAccess) forget(owner nlb.Owner) {
@@ -86,9 +109,9 @@ func (n *nodeAccess) forget(owner nlb.Owner) {
 }
 
 // usedByOthers needs the mutex.
-func (n *nodeAccess) usedByOthers(id string, l *listing, self nlb.Owner) bool {
-	for owner, needed := range n.users {
-		if needed && owner != self {
+func (n *nodeAccess) usedByOthers(id string, l *listing, self nlb.Owner, disregard reliance) bool {
+	for owner, r := range n.users {
+		if r > disregard && owner != self {
 			return true
 		}
 	}
@@ -104,49 +127,21 @@ func (n *nodeAccess) usedByOthers(id string, l *listing, self nlb.Owner) bool {
 	return false
 }
 
-// removable reports whether the group exists and nothing else relies on it.
-func (n *nodeAccess) removable(l *listing, self nlb.Owner) bool {
+// removable reports whether the group exists and nothing else relies on it
+// more than is to be disregarded.
+func (n *nodeAccess) removable(l *listing, self nlb.Owner, disregard reliance) bool {
 	group := n.group()
 	if group == nil {
 		return false
 	}
 	n.mutex.Lock()
-	used := n.usedByOthers(group.id, l, self)
+	used := n.usedByOthers(group.id, l, self, disregard)
 	n.mutex.Unlock()
 	return !used && len(n.firewalls.where(func(other *securityGroup) bool {
 		return slices.ContainsFunc(slices.Concat(other.ingress, other.egress), func(r rule) bool {
 			return r.group == group.id && r.description != nodeAccessRule
 		})
 	})) == 0
-}
-
-func (n *nodeAccess) tearDown(ctx context.Context, self nlb.Owner) error {
-	return n.exclusively(ctx, func() error {
-		n.mutex.Lock()
-		n.tearingDown = true
-		n.mutex.Unlock()
-		defer func() {
-			n.mutex.Lock()
-			defer n.mutex.Unlock()
-			n.tearingDown = false
-		}()
-		if n.group() == nil {
-			return nil
-		}
-		// Revoking the rule under a balancer that was overlooked would cut it off.
-		l, err := n.inventory.listing.get(ctx, 0)
-		if err != nil || !n.removable(l, self) {
-			return err
-		}
-		id := n.group().id
-		admitted := admitting(id)
-		for _, node := range n.firewalls.where(func(g *securityGroup) bool { return slices.ContainsFunc(g.ingress, admitted.same) }) {
-			if err := n.firewalls.revoke(ctx, node.id, []rule{admitted}); err != nil {
-				return err
-			}
-		}
-		return n.firewalls.delete(ctx, id)
-	})
 }
 
 func admitting(group string) rule {
@@ -156,11 +151,11 @@ func admitting(group string) rule {
 // planSharedGroup makes sure of the group and the nodes' rule, if they are needed.
 func (p *planner) planSharedGroup(ctx context.Context, d *design, fw *firewallPlan, nodeGroups []string) error {
 	n := p.nodeAccess
-	if err := n.use(ctx, p.req.Owner, fw.shared != nil || p.carriesShared()); err != nil {
+	if err := n.use(ctx, p.req.Owner, relianceIf(fw.shared != nil || p.carriesShared(), needed)); err != nil {
 		return err
 	}
 	if fw.shared == nil {
-		fw.teardown = n.removable(p.listing, p.req.Owner)
+		fw.teardown = n.removable(p.listing, p.req.Owner, unneeded)
 		return nil
 	}
 	group := n.group()
@@ -220,16 +215,6 @@ func (p *planner) planNodeAdmission(shared *string, nodeGroups []string, after *
 			})
 		}, after)
 	}
-}
-
-func (p *planner) planTeardown(after ...*nlb.Step) {
-	p.step("delete the cluster's security group "+p.nodeAccess.name+" and the nodes' rule for it", func(ctx context.Context) error {
-		err := p.nodeAccess.tearDown(ctx, p.req.Owner)
-		if api.IsCode(err, codeDependency) {
-			return p.poll("the cluster's security group to fall out of use")
-		}
-		return err
-	}, after...)
 }
 
 // chooseNodeGroups picks one security group of each target to hold our rules:

@@ -19,7 +19,11 @@ func (p *planner) planRemoval(ctx context.Context) error {
 	if err := p.findLingering(ctx); err != nil {
 		return err
 	}
-	if err := p.nodeAccess.use(ctx, p.req.Owner, p.carriesShared()); err != nil {
+	carrying := needed
+	if keep == nil {
+		carrying = leaving
+	}
+	if err := p.nodeAccess.use(ctx, p.req.Owner, relianceIf(p.carriesShared(), carrying)); err != nil {
 		return err
 	}
 
@@ -32,7 +36,7 @@ func (p *planner) planRemoval(ctx context.Context) error {
 	var deleted []*nlb.Step
 	for _, lb := range doomed {
 		// While AWS refuses this, listeners and rules stay and go on serving.
-		deleted = append(deleted, p.step("delete load balancer "+lb.name, p.deletion(lb), marked...))
+		deleted = append(deleted, p.step("delete load balancer "+lb.name, p.departure(lb), marked...))
 	}
 	if len(doomed) == 0 {
 		p.nodeAccess.need(p.req.Owner, nil)
@@ -62,8 +66,11 @@ func (p *planner) planRemoval(ctx context.Context) error {
 			return err
 		}
 	}
-	if p.nodeAccess.removable(p.listing, p.req.Owner) {
-		p.planTeardown(p.plan.Steps...)
+	switch n := p.nodeAccess; {
+	case keep == nil && len(doomed) > 0 && n.removable(p.listing, p.req.Owner, leaving):
+		p.planTeardown(deleted, released)
+	case n.removable(p.listing, p.req.Owner, unneeded):
+		p.planTeardown(slices.Clone(p.plan.Steps), nil)
 	}
 
 	p.awaitRecheck()
