@@ -32,7 +32,7 @@ const (
 
 // The shortest intervals between passes over all Services, once two have run.
 const (
-	churnInterval  = 20 * time.Second
+	churnInterval  = 30 * time.Second
 	urgentInterval = 5 * time.Second
 )
 

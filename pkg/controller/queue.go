@@ -33,7 +33,8 @@ func (t trigger) isBackground() bool { return t >= poll }
 type job struct {
 	key     cache.ObjectName
 	trigger trigger
-	// yield ends when more urgent work is waiting for the Service.
+	// yield ends when more urgent work is waiting for the Service. Background
+	// reads then stop, and other calls hurry.
 	yield context.Context
 	// waiters want the outcome.
 	waiters []chan<- error
@@ -142,7 +143,7 @@ func (q *queue) addLocked(key cache.ObjectName, t trigger) {
 	e.pending[t] = true
 	// Yielding to targets only every other time keeps endpoints that never rest
 	// from starving the polls that their readiness gates need.
-	if e.running != nil && e.running.trigger.isBackground() && (t == edit || t == follow && !e.yielded) {
+	if e.running != nil && (t == edit || t == follow && e.running.trigger.isBackground() && !e.yielded) {
 		e.interrupt()
 	}
 	q.place(key, e)

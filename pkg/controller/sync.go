@@ -46,7 +46,7 @@ func (c *Controller) sync(ctx context.Context, job *job) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	logger := klog.LoggerWithValues(klog.FromContext(ctx), "service", job.key)
-	ctx = klog.NewContext(ctx, logger)
+	ctx = nlb.HurryOn(klog.NewContext(ctx, logger), job.yield.Done())
 	t := &turn{Controller: c, job: job, record: c.recordFor(service), service: service, claim: c.claim(service)}
 
 	if job.trigger == restate {

@@ -148,3 +148,22 @@ func Background(ctx context.Context) context.Context {
 
 // IsBackground reports whether the context came from [Background].
 func IsBackground(ctx context.Context) bool { return ctx.Value(backgroundKey{}) != nil }
+
+type hurryKey struct{}
+
+// HurryOn marks work that something urgent is waiting behind once the channel
+// is closed. From then on, a back end lets its calls go before others.
+func HurryOn(ctx context.Context, awaited <-chan struct{}) context.Context {
+	return context.WithValue(ctx, hurryKey{}, awaited)
+}
+
+// IsHurried reports whether the channel given to [HurryOn] has been closed.
+func IsHurried(ctx context.Context) bool {
+	awaited, _ := ctx.Value(hurryKey{}).(<-chan struct{})
+	select {
+	case <-awaited:
+		return true
+	default:
+		return false
+	}
+}

@@ -279,9 +279,12 @@ func TestNodeChurnConvergesQuickly(t *testing.T) {
 			w.DeleteNode(fmt.Sprint("old", i))
 			w.Pass(time.Minute / nodes)
 		}
-		w.Edit(names[services-1], with(nlb.CrossZoneKey, "true"))
-		w.Pass(2 * time.Second)
-		w.Equal("the edit has started", len(w.Sim.Calls().Action("ModifyLoadBalancerAttributes")), 1)
+		// Some of these find their Service in mid-sync, queuing for a target call.
+		for i := range 25 {
+			w.Edit(names[i*37%services], with(nlb.CrossZoneKey, "true"))
+			w.Pass(2 * time.Second)
+			w.Equal("edits that have started", len(w.Sim.Calls().Action("ModifyLoadBalancerAttributes")), i+1)
+		}
 		w.Pass(5 * time.Minute)
 
 		slices.Sort(want)
@@ -294,7 +297,8 @@ func TestNodeChurnConvergesQuickly(t *testing.T) {
 		}
 		perGroup := map[string]int{}
 		for _, call := range w.Sim.Calls().Writes() {
-			if perGroup[call.Param("TargetGroupArn")]++; perGroup[call.Param("TargetGroupArn")] > 8 {
+			group := call.Param("TargetGroupArn")
+			if perGroup[group]++; group != "" && perGroup[group] > 8 {
 				w.Fatalf("more than a handful of writes for one group, the last being %s", call)
 			}
 			if call.Action == "DeregisterTargets" && slices.Contains(want, call.Param("Targets.member.1.Id")) {

@@ -43,6 +43,7 @@ type waiter struct {
 	// allowance is the background's own bucket, if it applies.
 	allowance  *bucket
 	yieldUntil time.Time
+	isHurried  func() bool
 	admitted   chan struct{}
 }
 
@@ -94,7 +95,7 @@ func (l *limiter) ec2Bucket(op operation) *bucket {
 // wait returns once the call may be sent.
 func (l *limiter) wait(ctx context.Context, op operation) error {
 	l.mu.Lock()
-	w := &waiter{buckets: l.bucketsFor(op), admitted: make(chan struct{})}
+	w := &waiter{buckets: l.bucketsFor(op), isHurried: func() bool { return nlb.IsHurried(ctx) }, admitted: make(chan struct{})}
 	if nlb.IsBackground(ctx) {
 		w.yieldUntil = time.Now().Add(maxYield)
 		if op.service != ec2.ServiceID {
@@ -116,10 +117,10 @@ func (l *limiter) wait(ctx context.Context, op operation) error {
 	}
 }
 
-// admit lets go every call that can, and sets the timer for the next.
+// admit lets go every call that can, hurried ones first, and sets the timer for the next.
 func (l *limiter) admit() {
 	now, next := time.Now(), time.Duration(math.MaxInt64)
-	l.waiting = slices.DeleteFunc(l.waiting, func(w *waiter) bool {
+	tryAdmit := func(w *waiter) bool {
 		if delay := w.delay(now); delay > 0 {
 			next = min(next, delay)
 			return false
@@ -132,7 +133,9 @@ func (l *limiter) admit() {
 		}
 		close(w.admitted)
 		return true
-	})
+	}
+	l.waiting = slices.DeleteFunc(l.waiting, func(w *waiter) bool { return w.isHurried() && tryAdmit(w) })
+	l.waiting = slices.DeleteFunc(l.waiting, tryAdmit)
 	if l.timer != nil {
 		l.timer.Stop()
 	}
