@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mooring-nlb/mooring/pkg/healthcheck"
@@ -33,6 +34,7 @@ type Backend struct {
 	firewalls  *firewalls
 	nodeAccess *nodeAccess
 	claims     claims
+	lastRoster atomic.Pointer[roster]
 
 	started time.Time
 	mutex   sync.Mutex

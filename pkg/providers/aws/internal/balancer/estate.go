@@ -207,6 +207,12 @@ type targetGroup struct {
 	targets    map[targetKey]targetStatus
 }
 
+// holds reports whether a target is registered, and not draining.
+func (g *targetGroup) holds(key targetKey) bool {
+	status, listed := g.targets[key]
+	return listed && status.health != nlb.Draining
+}
+
 // groupSummary is what DescribeTargetGroups tells.
 type groupSummary struct {
 	arn, name string

@@ -15,9 +15,9 @@ import (
 
 // fleet is the request's nodes and pods as EC2 knows them.
 type fleet struct {
-	// instanceOf maps node names to instance IDs, and nodeOf back.
-	instanceOf, nodeOf map[string]string
-	instances          map[string]*instances.Instance
+	roster
+	// instances runs parallel to the roster's IDs, with nil for one that EC2 does not list.
+	instances []*instances.Instance
 	// pods is keyed by target ID.
 	pods map[string]pod
 	// zones are those with a target of the Service, sorted.
@@ -36,26 +36,29 @@ func (f *fleet) locate(targetID string) location {
 	if pod, ok := f.pods[targetID]; ok {
 		return pod.location
 	}
-	found := location{node: f.nodeOf[targetID]}
-	if instance := f.instances[targetID]; instance != nil {
+	i, ok := f.byID[targetID]
+	if !ok {
+		return location{}
+	}
+	found := location{node: f.nodeNames[i]}
+	if instance := f.instances[i]; instance != nil {
 		found.zone = instance.Zone
 	}
 	return found
 }
 
-func (f *fleet) instance(node string) *instances.Instance { return f.instances[f.instanceOf[node]] }
+// instanceOf returns no ID for a node that is not an EC2 instance.
+func (f *fleet) instanceOf(node string) (id string, instance *instances.Instance) {
+	if i, ok := f.byNode[node]; ok {
+		return f.ids[i], f.instances[i]
+	}
+	return "", nil
+}
 
 func (p *planner) surveyFleet(ctx context.Context) (err error) {
-	f, nodes := &p.fleet, p.req.Nodes
-	f.instanceOf, f.nodeOf = make(map[string]string, len(nodes)), make(map[string]string, len(nodes))
-	ids := make([]string, 0, len(nodes))
-	for _, node := range nodes {
-		if id, err := instances.ParseProviderID(node.ProviderID); err == nil {
-			f.instanceOf[node.Name], f.nodeOf[id] = id, node.Name
-			ids = append(ids, id)
-		}
-	}
-	if f.instances, err = p.instances.Lookup(ctx, ids); err != nil {
+	f := &p.fleet
+	f.roster = p.rosterOf(p.req.Nodes)
+	if f.instances, err = p.instances.Lookup(ctx, f.ids); err != nil {
 		return err
 	}
 	if p.spec.Targets == nlb.Pods || slices.ContainsFunc(p.estate.groups, func(g *targetGroup) bool { return g.pods }) {
@@ -84,7 +87,7 @@ func (p *planner) surveyPods(ctx context.Context) error {
 		found := pod{location: location{node: endpoint.Node, pod: endpoint.Pod, zone: endpoint.Zone}}
 		if eni := interfaces[endpoint.Address]; eni != nil {
 			found.securityGroups = eni.SecurityGroups
-		} else if instance := p.fleet.instance(endpoint.Node); instance != nil {
+		} else if _, instance := p.fleet.instanceOf(endpoint.Node); instance != nil {
 			found.securityGroups = instance.SecurityGroups
 		}
 		if s := find(p.subnets, func(s *subnet) bool { return s.contains(endpoint.Address) }); s != nil {
@@ -107,7 +110,7 @@ func (p *planner) eachBackend(visit func(name, zone string, securityGroups []str
 	}
 	for i := range p.req.Nodes {
 		node := &p.req.Nodes[i]
-		if instance := p.fleet.instance(node.Name); instance != nil && instance.VPC == p.cloud.VPC && p.spec.Selects(node) {
+		if _, instance := p.fleet.instanceOf(node.Name); instance != nil && instance.VPC == p.cloud.VPC && p.spec.Selects(node) {
 			visit(node.Name, instance.Zone, instance.SecurityGroups)
 		}
 	}
@@ -145,20 +148,21 @@ func (p *planner) targetsFor(port nlb.Port, group *targetGroup) []target {
 		var name string
 		var why *skip
 		if candidate.Node != nil {
-			name, t.key.id = candidate.Node.Name, p.fleet.instanceOf[candidate.Node.Name]
-			why = p.whySkipped(candidate.Node, group)
+			id, instance := p.fleet.instanceOf(candidate.Node.Name)
+			name, t.key.id, why = candidate.Node.Name, id, p.whySkipped(candidate.Node, id, instance, group)
+			if instance != nil {
+				t.zone = instance.Zone
+			}
 		} else {
 			name = candidate.Endpoint.Address.String()
-			t.key.id, t.outsideVPC = name, p.fleet.pods[name].outsideVPC
+			t.key.id, t.zone, t.outsideVPC = name, p.fleet.pods[name].zone, p.fleet.pods[name].outsideVPC
 		}
 		if at, rejected := p.estate.rejected[t.key.id]; why == nil && rejected && time.Since(at) < rejectionMemory {
 			why = &skipRejected
 		}
-		t.zone = p.fleet.locate(t.key.id).zone
-		switch status, registered := group.targets[t.key]; {
-		case why == nil, registered && status.health != nlb.Draining:
+		if why == nil || group.holds(t.key) {
 			targets = append(targets, t)
-		case why != &skipUninitialised:
+		} else if why != &skipUninitialised {
 			skipped[*why] = append(skipped[*why], name)
 		}
 	}
@@ -182,11 +186,11 @@ var (
 	skipRejected      = skip{nlb.Fault, "AWS refused it as a target", "check that it runs and is reachable from the VPC", true}
 )
 
-func (p *planner) whySkipped(node *nlb.Node, group *targetGroup) *skip {
-	switch instance := p.fleet.instance(node.Name); {
+func (p *planner) whySkipped(node *nlb.Node, id string, instance *instances.Instance, group *targetGroup) *skip {
+	switch {
 	case node.ProviderID == "":
 		return &skipUninitialised
-	case p.fleet.instanceOf[node.Name] == "":
+	case id == "":
 		return &skipForeign
 	case instance == nil || !instance.Running:
 		return &skipNotRunning

@@ -58,11 +58,10 @@ func (p *planner) applyShare(lb *balancer, q targetQuota, r *registration) {
 	}
 	candidates := make([]nlb.Candidate, len(r.wanted))
 	for i, t := range r.wanted {
-		status, registered := r.group.targets[t.key]
 		_, enabled := lb.mappingIn(t.zone)
 		candidates[i] = nlb.Candidate{
 			ID: t.key.id, Zone: t.zone, Needed: t.needed, Useless: !enabled && !t.outsideVPC,
-			Registered: registered && status.health != nlb.Draining,
+			Registered: r.group.holds(t.key),
 		}
 	}
 	// Under Local, a pod's new node must not have to wait for another to drain.

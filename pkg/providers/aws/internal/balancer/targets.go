@@ -102,7 +102,7 @@ func (p *planner) planTargets(lb *balancer, crossZone bool, registrations []*reg
 func (r *registration) diff() {
 	wanted := make(map[targetKey]bool, len(r.wanted))
 	for _, t := range r.wanted {
-		if status, registered := r.group.targets[t.key]; !wanted[t.key] && (!registered || status.health == nlb.Draining) {
+		if !wanted[t.key] && !r.group.holds(t.key) {
 			r.add = append(r.add, t)
 		}
 		wanted[t.key] = true
@@ -137,7 +137,7 @@ func (p *planner) holdUntilRelieved(r *registration) {
 	before := len(r.remove)
 	r.remove = slices.DeleteFunc(r.remove, func(key targetKey) bool {
 		health := r.group.targets[key].health
-		return coming && key.port == r.port.NodePort && p.fleet.nodeOf[key.id] != "" && (health == nlb.Healthy || health == nlb.Registering)
+		return coming && key.port == r.port.NodePort && p.fleet.locate(key.id).node != "" && (health == nlb.Healthy || health == nlb.Registering)
 	})
 	if len(r.remove) < before {
 		p.wait(p.pollHealth("new targets to turn healthy before the old ones go"))

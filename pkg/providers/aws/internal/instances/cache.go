@@ -1,6 +1,7 @@
 package instances
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -55,11 +56,10 @@ func NewCache(cloud *api.Cloud) *Cache {
 	return c
 }
 
-// Lookup returns the instances with these IDs. One that EC2 does not list is
-// missing from the result; a failed read is an error.
-func (c *Cache) Lookup(ctx context.Context, ids []string) (map[string]*Instance, error) {
-	found := make(map[string]*Instance, len(ids))
-	missing := c.collect(found, ids)
+// Lookup returns the instance for each of these IDs, or nil if EC2 does not
+// list it. A failed read is an error.
+func (c *Cache) Lookup(ctx context.Context, ids []string) ([]*Instance, error) {
+	found, missing := c.collect(ids)
 	if len(missing) == 0 {
 		return found, nil
 	}
@@ -67,28 +67,30 @@ func (c *Cache) Lookup(ctx context.Context, ids []string) (map[string]*Instance,
 		return nil, err
 	}
 	defer c.filling.Release(1)
-	fetched, err := c.byID.Get(ctx, c.collect(found, missing)...)
+	found, missing = c.collect(ids)
+	fetched, err := c.byID.Get(ctx, missing...)
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(found, fetched)
+	for i, id := range ids {
+		found[i] = cmp.Or(found[i], fetched[id])
+	}
 	return found, nil
 }
 
-// collect adds the cached instances to found, and returns the IDs that must be read.
-func (c *Cache) collect(found map[string]*Instance, ids []string) (missing []string) {
+// collect returns the cached instances, and the IDs that must be read.
+func (c *Cache) collect(ids []string) (found []*Instance, missing []string) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	now := time.Now()
-	for _, id := range ids {
-		switch e := c.entries[id]; {
-		case !e.isFresh(now, runningAge):
+	found, now := make([]*Instance, len(ids)), time.Now()
+	for i, id := range ids {
+		if e := c.entries[id]; e.isFresh(now, runningAge) {
+			found[i] = e.instance
+		} else {
 			missing = append(missing, id)
-		case e.instance != nil:
-			found[id] = e.instance
 		}
 	}
-	return missing
+	return found, missing
 }
 
 func (e *entry) isFresh(now time.Time, maxAge time.Duration) bool {

@@ -75,7 +75,7 @@ func (w *world) lookup(t *testing.T, id string) *instances.Instance {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return found[id]
+	return found[0]
 }
 
 func TestParseProviderID(t *testing.T) {
@@ -111,8 +111,8 @@ func TestServicesShareOneReadOfEachInstance(t *testing.T) {
 		for range 30 {
 			time.Sleep(8 * time.Millisecond)
 			wg.Go(func() {
-				if found, err := w.cache.Lookup(t.Context(), ids); err != nil || len(found) != 250 {
-					t.Errorf("found %d of 250 instances: %v", len(found), err)
+				if found, err := w.cache.Lookup(t.Context(), ids); err != nil || found[0] != nil || slices.Contains(found[1:], nil) {
+					t.Errorf("want all but the first of the instances, got %v, %v", found, err)
 				}
 			})
 		}
