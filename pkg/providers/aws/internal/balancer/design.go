@@ -128,7 +128,7 @@ func (p *planner) groupFor(lb *balancer, port nlb.Port, shape groupShape) *targe
 		groupSummary: groupSummary{name: name, groupShape: shape, port: cmp.Or(number, port.Number)},
 		tags:         p.serviceTags().with(tags{tagBalancer: lb.name}),
 		attributes:   initialForGroup(shape),
-		targets:      map[targetKey]targetStatus{},
+		targets:      targetSet{},
 	}
 }
 

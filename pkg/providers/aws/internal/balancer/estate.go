@@ -204,13 +204,7 @@ type targetGroup struct {
 
 	// These are nil until they have been read.
 	attributes attributes
-	targets    map[targetKey]targetStatus
-}
-
-// holds reports whether a target is registered, and not draining.
-func (g *targetGroup) holds(key targetKey) bool {
-	status, listed := g.targets[key]
-	return listed && status.health != nlb.Draining
+	targets    targetSet
 }
 
 // groupSummary is what DescribeTargetGroups tells.
@@ -228,6 +222,24 @@ type groupSummary struct {
 type groupShape struct {
 	protocol   nlb.Protocol
 	pods, ipv6 bool
+}
+
+// targetSet is a group's targets. A large cluster has a million of them, so
+// they share their statuses, which are therefore replaced and never changed.
+type targetSet map[targetKey]*targetStatus
+
+// health is empty for a target that is not listed.
+func (s targetSet) health(key targetKey) nlb.Health {
+	if status := s[key]; status != nil {
+		return status.health
+	}
+	return ""
+}
+
+// holds reports whether a target is registered, and not draining.
+func (s targetSet) holds(key targetKey) bool {
+	health := s.health(key)
+	return health != "" && health != nlb.Draining
 }
 
 type targetKey struct {

@@ -48,6 +48,9 @@ func (p *planner) ownFirewalls() []*securityGroup {
 	owner, legacyName, prefix := p.req.Owner, p.cluster.legacyFirewallName(p.req.Owner), namePrefix(p.req.Owner)
 	return p.firewalls.where(func(group *securityGroup) bool {
 		attached := slices.ContainsFunc(p.estate.balancers, func(lb *balancer) bool { return slices.Contains(lb.securityGroups, group.id) })
+		if uid := group.tags[tagServiceUID]; !attached && uid != "" && uid != string(owner.UID) {
+			return false // Most groups are another Service's, and this tells quickly.
+		}
 		if group.tags.has(tagServiceName) {
 			found, ours := p.cluster.ownerOf(group.tags)
 			return ours && found == owner || attached && passesOn(group.tags)

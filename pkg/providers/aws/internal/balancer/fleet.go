@@ -40,7 +40,7 @@ func (f *fleet) locate(targetID string) location {
 	if !ok {
 		return location{}
 	}
-	found := location{node: f.nodeNames[i]}
+	found := location{node: f.members[f.nodes[i]].name}
 	if instance := f.instances[i]; instance != nil {
 		found.zone = instance.Zone
 	}
@@ -108,9 +108,8 @@ func (p *planner) eachBackend(visit func(name, zone string, securityGroups []str
 	if p.spec.Targets == nlb.Pods && !slices.ContainsFunc(p.estate.groups, func(g *targetGroup) bool { return !g.pods }) {
 		return
 	}
-	for i := range p.req.Nodes {
-		node := &p.req.Nodes[i]
-		if _, instance := p.fleet.instanceOf(node.Name); instance != nil && instance.VPC == p.cloud.VPC && p.spec.Selects(node) {
+	for i, instance := range p.fleet.instances {
+		if node := &p.req.Nodes[p.fleet.nodes[i]]; instance != nil && instance.VPC == p.cloud.VPC && p.spec.Selects(node) {
 			visit(node.Name, instance.Zone, instance.SecurityGroups)
 		}
 	}
@@ -160,7 +159,7 @@ func (p *planner) targetsFor(port nlb.Port, group *targetGroup) []target {
 		if at, rejected := p.estate.rejected[t.key.id]; why == nil && rejected && time.Since(at) < rejectionMemory {
 			why = &skipRejected
 		}
-		if why == nil || group.holds(t.key) {
+		if why == nil || group.targets.holds(t.key) {
 			targets = append(targets, t)
 		} else if why != &skipUninitialised {
 			skipped[*why] = append(skipped[*why], name)

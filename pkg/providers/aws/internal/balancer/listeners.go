@@ -92,8 +92,7 @@ func (p *planner) recordListener(lb *balancer, r *route, l *listener) {
 		for key, status := range r.group.targets {
 			if r.group != r.current && status.health != nlb.Draining {
 				// Checks begin with the listener.
-				status.health, status.detail = nlb.Registering, ""
-				r.group.targets[key] = status
+				r.group.targets[key] = &targetStatus{health: nlb.Registering, writtenAt: status.writtenAt}
 			}
 		}
 	})

@@ -261,9 +261,7 @@ func (p *planner) readGroup(ctx context.Context, reads *errgroup.Group, group *t
 			return err
 		}
 		for key, ours := range group.targets {
-			theirs, listed := targets[key]
-			wasRegistered, isRegistered := ours.health != nlb.Draining, listed && theirs.health != nlb.Draining
-			if recent(ours.writtenAt) && wasRegistered != isRegistered {
+			if recent(ours.writtenAt) && group.targets.holds(key) != targets.holds(key) {
 				targets[key] = ours
 			}
 		}

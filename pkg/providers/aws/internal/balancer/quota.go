@@ -61,7 +61,7 @@ func (p *planner) applyShare(lb *balancer, q targetQuota, r *registration) {
 		_, enabled := lb.mappingIn(t.zone)
 		candidates[i] = nlb.Candidate{
 			ID: t.key.id, Zone: t.zone, Needed: t.needed, Useless: !enabled && !t.outsideVPC,
-			Registered: r.group.holds(t.key),
+			Registered: r.group.targets.holds(t.key),
 		}
 	}
 	// Under Local, a pod's new node must not have to wait for another to drain.

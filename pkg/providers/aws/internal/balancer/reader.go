@@ -208,15 +208,18 @@ func (r *reader) detailListener(ctx context.Context, l *listener) error {
 	return nil
 }
 
-func (r *reader) targets(ctx context.Context, group *targetGroup) (map[targetKey]targetStatus, error) {
+func (r *reader) targets(ctx context.Context, group *targetGroup) (targetSet, error) {
 	out, err := r.cloud.ELB.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &group.arn})
 	if err != nil {
 		return nil, err
 	}
-	found := make(map[targetKey]targetStatus, len(out.TargetHealthDescriptions))
+	found, statuses := make(targetSet, len(out.TargetHealthDescriptions)), map[targetStatus]*targetStatus{}
 	for _, description := range out.TargetHealthDescriptions {
 		if key, status, registered := summarizeTarget(description, group.port); registered {
-			found[key] = status
+			if statuses[status] == nil {
+				statuses[status] = new(status)
+			}
+			found[key] = statuses[status]
 		}
 	}
 	return found, nil

@@ -15,8 +15,8 @@ type roster struct {
 	ids []string
 	// byNode and byID give positions in ids.
 	byNode, byID map[string]int
-	// nodeNames runs parallel to ids.
-	nodeNames []string
+	// nodes runs parallel to ids, and gives positions in members and in a request's nodes.
+	nodes []int
 }
 
 type member struct{ name, providerID string }
@@ -33,11 +33,11 @@ func (b *Backend) rosterOf(nodes []nlb.Node) roster {
 
 func newRoster(nodes []nlb.Node) *roster {
 	r := &roster{byNode: make(map[string]int, len(nodes)), byID: make(map[string]int, len(nodes))}
-	for _, node := range nodes {
+	for i, node := range nodes {
 		r.members = append(r.members, member{node.Name, node.ProviderID})
 		if id, err := instances.ParseProviderID(node.ProviderID); err == nil {
 			r.byNode[node.Name], r.byID[id] = len(r.ids), len(r.ids)
-			r.ids, r.nodeNames = append(r.ids, id), append(r.nodeNames, node.Name)
+			r.ids, r.nodes = append(r.ids, id), append(r.nodes, i)
 		}
 	}
 	return r

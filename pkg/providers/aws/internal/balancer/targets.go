@@ -102,7 +102,7 @@ func (p *planner) planTargets(lb *balancer, crossZone bool, registrations []*reg
 func (r *registration) diff() {
 	wanted := make(map[targetKey]bool, len(r.wanted))
 	for _, t := range r.wanted {
-		if !wanted[t.key] && !r.group.holds(t.key) {
+		if !wanted[t.key] && !r.group.targets.holds(t.key) {
 			r.add = append(r.add, t)
 		}
 		wanted[t.key] = true
@@ -128,7 +128,7 @@ func (p *planner) holdUntilRelieved(r *registration) {
 	}
 	coming := len(r.add) > 0
 	for _, t := range r.wanted {
-		health := r.group.targets[t.key].health
+		health := r.group.targets.health(t.key)
 		if health == nlb.Healthy {
 			return
 		}
@@ -136,7 +136,7 @@ func (p *planner) holdUntilRelieved(r *registration) {
 	}
 	before := len(r.remove)
 	r.remove = slices.DeleteFunc(r.remove, func(key targetKey) bool {
-		health := r.group.targets[key].health
+		health := r.group.targets.health(key)
 		return coming && key.port == r.port.NodePort && p.fleet.locate(key.id).node != "" && (health == nlb.Healthy || health == nlb.Registering)
 	})
 	if len(r.remove) < before {
@@ -222,9 +222,10 @@ func (k targetKey) forELB() elbtypes.TargetDescription {
 }
 
 func (p *planner) recordTargets(group *targetGroup, keys []targetKey, health nlb.Health) {
+	status := &targetStatus{health: health, writtenAt: time.Now()}
 	p.estate.update(func() {
 		for _, key := range keys {
-			group.targets[key] = targetStatus{health: health, writtenAt: time.Now()}
+			group.targets[key] = status
 			delete(p.estate.rejected, key.id)
 		}
 	})

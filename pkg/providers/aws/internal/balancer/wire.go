@@ -241,7 +241,7 @@ func summarizeTarget(description elbtypes.TargetHealthDescription, groupPort int
 	if address := parseAddress(target.Id); address.IsValid() {
 		key.id = address.String()
 	}
-	return key, targetStatus{health: cmp.Or(healthOf[health.State], nlb.Unreported), detail: intern(string(health.Reason))}, true
+	return key, targetStatus{health: cmp.Or(healthOf[health.State], nlb.Unreported), detail: string(health.Reason)}, true
 }
 
 // intern lets a thousand Services share the strings that they have in common.
