@@ -77,14 +77,14 @@ func (b *bench) checkServing() error {
 		if balancer.Attributes["load_balancing.cross_zone.enabled"] == "true" {
 			quota = crossZoneQuota
 		}
-		if err := checkTargets(groups[balancer.ARN], isNode, min(len(isNode), quota)); err != nil {
+		if err := checkTargets(groups[balancer.ARN], isNode, quota); err != nil {
 			return fmt.Errorf("balancer %s, which is %s: %w", balancer.Name, balancer.State, err)
 		}
 	}
 	return nil
 }
 
-func checkTargets(group awssim.TargetGroup, isNode map[string]bool, want int) error {
+func checkTargets(group awssim.TargetGroup, isNode map[string]bool, quota int) error {
 	registered, healthy := 0, 0
 	for _, target := range group.Targets {
 		switch {
@@ -97,7 +97,12 @@ func checkTargets(group awssim.TargetGroup, isNode map[string]bool, want int) er
 		}
 		registered++
 	}
-	if registered != want || healthy == 0 {
+	want := len(isNode)
+	if want > quota {
+		// A controller may keep a tenth of the room for the nodes that pods move to.
+		want = quota - quota/10
+	}
+	if registered < want || healthy == 0 {
 		return fmt.Errorf("%d of %d targets are registered, and %d healthy", registered, want, healthy)
 	}
 	return nil

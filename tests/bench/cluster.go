@@ -141,14 +141,24 @@ func (c *cluster) removeNode(ctx context.Context) error {
 	return c.client.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{})
 }
 
+// maxDiscovered is how many balancers fit in the /24s that discovery finds.
+const maxDiscovered = 200
+
 func (c *cluster) createServices(ctx context.Context, n int) error {
+	var subnets []string
+	if n > maxDiscovered {
+		for i, zone := range []string{awssim.ZoneA, awssim.ZoneB, awssim.ZoneC} {
+			cidr := netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/20", 16*(i+1)))
+			subnets = append(subnets, c.sim.AddSubnet(awssim.SubnetSpec{Zone: zone, CIDR: cidr}).ID)
+		}
+	}
 	return inParallel(n, func(i int) error {
 		address := netip.AddrFrom4([4]byte{100, 64, byte(i / 200), byte(i%200 + 1)}) //nolint:gosec // i is below maxServices
 		slice := newEndpointSlice(i, address, c.instances[i%podNodes].PrivateDNSName)
 		if _, err := c.client.DiscoveryV1().EndpointSlices(namespace).Create(ctx, slice, metav1.CreateOptions{}); err != nil {
 			return err
 		}
-		_, err := c.client.CoreV1().Services(namespace).Create(ctx, newService(i), metav1.CreateOptions{})
+		_, err := c.client.CoreV1().Services(namespace).Create(ctx, newService(i, subnets), metav1.CreateOptions{})
 		return err
 	})
 }

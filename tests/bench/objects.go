@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -56,10 +57,14 @@ func newNode(in awssim.Instance) *v1.Node {
 
 func serviceName(i int) string { return fmt.Sprintf("web-%04d", i) }
 
-func newService(i int) *v1.Service {
+func newService(i int, subnets []string) *v1.Service {
+	annotations := map[string]string{annotationPrefix + "type": "nlb"}
+	if len(subnets) > 0 {
+		annotations[annotationPrefix+"subnets"] = strings.Join(subnets, ",")
+	}
 	offset := int32(i) //nolint:gosec // below maxServices
 	return &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: serviceName(i), Annotations: map[string]string{annotationPrefix + "type": "nlb"}},
+		ObjectMeta: metav1.ObjectMeta{Name: serviceName(i), Annotations: annotations},
 		Spec: v1.ServiceSpec{
 			Type:                  v1.ServiceTypeLoadBalancer,
 			Selector:              map[string]string{"app": serviceName(i)},
