@@ -16,8 +16,8 @@ import (
 
 // Shares of a back end's background rate.
 const (
-	// meteredShare is for polls and audits. The rest is for finding orphans.
-	meteredShare = 0.9
+	// meteredShare is for polls and audits. The rest covers their bursts, and finding orphans.
+	meteredShare = 0.8
 	// auditShare is what audits would use if each came after exactly one period.
 	// They come a little sooner, and polls need room too.
 	auditShare = 0.65

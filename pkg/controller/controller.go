@@ -32,7 +32,7 @@ const (
 
 // The shortest intervals between passes over all Services, once two have run.
 const (
-	churnInterval  = 30 * time.Second
+	churnInterval  = time.Minute
 	urgentInterval = 5 * time.Second
 )
 

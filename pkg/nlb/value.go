@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -91,9 +92,10 @@ func oneOf[T ~string](choices ...T) form[T] {
 }
 
 func matching(what, pattern string) form[string] {
-	expression := regexp.MustCompile("^(?:" + pattern + ")$")
+	// A long counted repeat compiles to most of a megabyte, and few clusters use one.
+	expression := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^(?:" + pattern + ")$") })
 	return form[string]{what, func(text string) (string, error) {
-		if !expression.MatchString(text) {
+		if !expression().MatchString(text) {
 			return "", isNot(text, what)
 		}
 		return text, nil

@@ -21,10 +21,11 @@ const (
 
 	maxThreshold = 100
 	maxPort      = 65535
+	maxCheckPath = 1000
 )
 
 var (
-	checkPath    = regexp.MustCompile(`^/[!-~]{0,999}$`)
+	checkPath    = regexp.MustCompile(`^/[!-~]*$`)
 	successCodes = regexp.MustCompile(`^[1-5]\d\d(-[1-5]\d\d)?(,[1-5]\d\d(-[1-5]\d\d)?){0,19}$`)
 )
 
@@ -82,7 +83,7 @@ func (c Check) Validate() error {
 	switch c.Protocol {
 	case nlb.TCP:
 	case nlb.HTTP, nlb.HTTPS:
-		if !checkPath.MatchString(c.Path) {
+		if len(c.Path) > maxCheckPath || !checkPath.MatchString(c.Path) {
 			return fmt.Errorf("the check's path %.80q must start with / and have at most 1,000 ASCII characters, none of them a space", c.Path)
 		}
 		if !successCodes.MatchString(c.SuccessCodes) {
