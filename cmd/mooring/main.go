@@ -12,7 +12,6 @@ import (
 
 	"github.com/mooring-nlb/mooring/internal/cli"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/aws"
-	_ "github.com/mooring-nlb/mooring/pkg/providers/aws"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/haproxy"
 	_ "github.com/mooring-nlb/mooring/pkg/providers/ionos"
 )

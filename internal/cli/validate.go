@@ -42,7 +42,7 @@ type validation struct {
 	Problems []locatedProblem `json:"problems"`
 }
 
-type locatedProblem struct {
+type locatedProblem struct { //nolint:errname // named after what it embeds
 	manifest.Position
 	Service string `json:"service,omitempty"`
 	*nlb.Problem

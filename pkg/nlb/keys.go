@@ -147,7 +147,8 @@ var (
 
 	keyApprove = define(lifecycle, matching("a change ID or always", `(?i)always|c[0-9a-f]{9}`), annotation{name: ApproveKey, severity: Fault,
 		doc: "Lets a disruptive or replacing change go ahead."})
-	keyRetain = define(lifecycle, boolean, annotation{name: RetainKey, setting: SettingRetain,
+	// Config.Request reads this one, since it also applies where there is no Spec.
+	_ = define(lifecycle, boolean, annotation{name: RetainKey, setting: SettingRetain,
 		doc: "Keeps the balancer when the Service goes. A value that cannot be read counts as `true`."})
 	keyAdopt = define(lifecycle, line("a balancer's name or ID"), annotation{name: AdoptKey, setting: SettingAdopt,
 		doc: "Takes a retained balancer instead of creating one."})

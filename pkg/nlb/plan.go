@@ -41,7 +41,7 @@ type Step struct {
 }
 
 // Wait says that the cloud needs time. A sync never sleeps; it comes back.
-type Wait struct {
+type Wait struct { //nolint:errname // it is also listed in plans, where it is no error
 	// For completes "waiting for …".
 	For   string
 	After time.Duration

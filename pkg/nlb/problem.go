@@ -67,7 +67,7 @@ type Origin struct {
 
 // Problem is something that a Service's owner must hear about. As an error it
 // may be wrapped, and still reaches the Service with its reason.
-type Problem struct {
+type Problem struct { //nolint:errname // most are reports, and notes are no errors
 	Reason   Reason   `json:"reason"`
 	Severity Severity `json:"severity"`
 	// Origin is empty if no one setting is to blame.

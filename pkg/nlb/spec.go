@@ -207,7 +207,7 @@ type TLSSettings struct {
 	ToTargets bool
 }
 
-// TrafficPort, as a probe's port, is the port that a target gets traffic on.
+// TrafficPort stands, in a probe, for the port that a target gets traffic on.
 const TrafficPort int32 = -1
 
 // Probe is a health check.

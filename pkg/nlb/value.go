@@ -132,14 +132,14 @@ func number(least, most int32) form[int32] {
 }
 
 // seconds reads a number of seconds, or a duration with units.
-func seconds(least, most time.Duration) form[time.Duration] {
+func seconds(least, most int) form[time.Duration] {
 	what := fmt.Sprintf("a time of %d to %d whole seconds", least, most)
 	return form[time.Duration]{what, func(text string) (time.Duration, error) {
 		value, err := time.ParseDuration(strings.ToLower(text))
 		if _, notNumber := strconv.Atoi(text); notNumber == nil {
 			value, err = time.ParseDuration(text + "s")
 		}
-		if err != nil || value < least*time.Second || value > most*time.Second || value%time.Second != 0 {
+		if err != nil || value.Seconds() < float64(least) || value.Seconds() > float64(most) || value%time.Second != 0 {
 			return 0, isNot(text, what)
 		}
 		return value, nil

@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// ErrConnectionLost, returned by a hook, drops the connection without a reply.
+// ErrConnectionLost is what a hook returns to drop the connection without a reply.
 var ErrConnectionLost = errors.New("awssim: connection lost")
 
 // Error is an AWS error reply.

@@ -3,6 +3,7 @@ package awssim_test
 import (
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -66,7 +67,7 @@ func randomWrite(random *rand.Rand, ids map[string][]string) (action string, arg
 		name, value, _ := strings.Cut(word, "=")
 		choices := strings.Split(value, ",")
 		if value[0] == '$' {
-			choices = append(ids[value], "-")
+			choices = slices.Concat(ids[value], []string{"-"})
 		}
 		if choice := choices[random.IntN(len(choices))]; choice != "-" {
 			args = append(args, name, choice)

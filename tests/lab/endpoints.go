@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
 )
 
 const sliceManager = "lab.mooring.nlb"
@@ -113,7 +112,7 @@ func (c *control) endpoint(service *corev1.Service, pod *corev1.Pod, address net
 		NodeName:  &pod.Spec.NodeName,
 		TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Conditions: discoveryv1.EndpointConditions{
-			Ready:       ptr.To(service.Spec.PublishNotReadyAddresses || serving && !terminating),
+			Ready:       new(service.Spec.PublishNotReadyAddresses || serving && !terminating),
 			Serving:     &serving,
 			Terminating: &terminating,
 		},

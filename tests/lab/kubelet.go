@@ -138,7 +138,7 @@ func setCondition(pod *corev1.Pod, kind corev1.PodConditionType, value bool) {
 	conditions := pod.Status.Conditions
 	switch i := slices.IndexFunc(conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); {
 	case i < 0:
-		pod.Status.Conditions = append(conditions, condition)
+		pod.Status.Conditions = append(pod.Status.Conditions, condition)
 	case conditions[i].Status != condition.Status:
 		conditions[i] = condition
 	}

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/mooring-nlb/mooring/tests/harness"
 )
@@ -97,7 +96,7 @@ func (p *Pod) object() *corev1.Pod {
 		Spec: corev1.PodSpec{
 			NodeName:                      p.Node.Name,
 			Containers:                    []corev1.Container{container},
-			TerminationGracePeriodSeconds: ptr.To(int64(p.App.GracePeriod.Seconds())),
+			TerminationGracePeriodSeconds: new(int64(p.App.GracePeriod.Seconds())),
 		},
 	}
 	for _, gate := range p.App.ReadinessGates {

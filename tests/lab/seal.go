@@ -115,9 +115,9 @@ const self = "/proc/self/exe"
 // handOver lets cmd stand in for this process. It returns only if cmd cannot start.
 func handOver(cmd *exec.Cmd) error {
 	runtime.LockOSThread() // Pdeathsig follows the thread
-	defer runtime.UnlockOSThread()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
+		runtime.UnlockOSThread()
 		return fmt.Errorf("entering the lab: %w", err)
 	}
 	signals := make(chan os.Signal, 1)

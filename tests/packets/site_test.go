@@ -130,7 +130,7 @@ func (s *site) remove() {
 		if apierrors.IsNotFound(err) {
 			return nil
 		}
-		return fmt.Errorf("got %v, %+v", err, service.Status.Conditions)
+		return errors.Join(err, fmt.Errorf("its conditions are %+v", service.Status.Conditions))
 	})
 }
 

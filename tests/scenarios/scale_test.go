@@ -26,6 +26,17 @@ func replaceNodes(w *world, prefix string, n int, in []awssim.Subnet) {
 	}
 }
 
+func wantEvenShare(w *world, targets []string, share int) {
+	perZone := map[string]int{}
+	for _, node := range targets {
+		perZone[w.Instances[node].Zone]++
+	}
+	counts := []int{perZone[awssim.ZoneA], perZone[awssim.ZoneB], perZone[awssim.ZoneC]}
+	if len(targets) != share || perZone[""] > 0 || slices.Max(counts)-slices.Min(counts) > 1 {
+		w.Fatalf("a port has %v, want %d current nodes evenly spread", perZone, share)
+	}
+}
+
 func TestTheTargetQuotaIsSharedFairly(t *testing.T) {
 	for policy, share := range map[string]int{"Cluster": 125, "Local": 113} {
 		t.Run(policy, func(t *testing.T) {
@@ -38,14 +49,8 @@ func TestTheTargetQuotaIsSharedFairly(t *testing.T) {
 				}
 				check := func(podNode string) {
 					for port := 80; port < 84; port++ {
-						targets, perZone := w.Targets("web", port), map[string]int{}
-						for _, node := range targets {
-							perZone[w.Instances[node].Zone]++
-						}
-						counts := []int{perZone[awssim.ZoneA], perZone[awssim.ZoneB], perZone[awssim.ZoneC]}
-						if len(targets) != share || perZone[""] > 0 || slices.Max(counts)-slices.Min(counts) > 1 {
-							t.Fatalf("port %d has %v, want %d current nodes evenly spread", port, perZone, share)
-						}
+						targets := w.Targets("web", port)
+						wantEvenShare(w, targets, share)
 						if policy == "Local" && !slices.Contains(targets, podNode) {
 							t.Fatalf("port %d lacks %s, which has the pod", port, podNode)
 						}

@@ -42,7 +42,7 @@ func (p *planner) targetAddresses(ctx context.Context, lan int32) ([]netip.Addr,
 	if len(skipped) > 0 {
 		p.plan.Problems.Append(skippedNodes(skipped, lan))
 	}
-	addresses := append(withPod, others...)
+	addresses := slices.Concat(withPod, others)
 	if len(addresses) == 0 {
 		p.plan.Problems.Add(nlb.Fault, nlb.ReasonNodeSkipped, p.req.Spec.Origins[nlb.SettingNodeLabels],
 			"no node can be a target", "add a node, or check which nodes are excluded from load balancers")

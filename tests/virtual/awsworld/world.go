@@ -85,7 +85,7 @@ func (w *World) Start() {
 	var err error
 	w.Backend, err = Open(w.Context(), w.ClusterID, w.CloudConfig, w.wire.Load())
 	w.Must(err)
-	w.Cluster.Run(w.Backend, aws.Provider.Capabilities)
+	w.Run(w.Backend, aws.Provider.Capabilities)
 }
 
 // Cut makes every later call of the running controller hang, as if it had died.

@@ -132,12 +132,13 @@ func TestMissingMetadataNamesTheRemedy(t *testing.T) {
 
 func TestRoleAndOverrides(t *testing.T) {
 	const role, source = "arn:aws:iam::123456789012:role/mooring", "arn:aws:eks:us-east-1:210987654321:cluster/a"
-	config := configured + "RoleARN=" + role + "\nSourceARN=" + source + "\n"
+	var config strings.Builder
+	config.WriteString(configured + "RoleARN=" + role + "\nSourceARN=" + source + "\n")
 	for i, service := range []string{"EC2", "Elastic Load Balancing v2", "STS"} {
-		config += fmt.Sprintf("[ServiceOverride \"%d\"]\nService=%s\nRegion=us-east-1\nURL=http://override-%[1]d.invalid\nSigningRegion=sign-%[1]d\nSigningName=name%[1]d\n", i, service)
+		fmt.Fprintf(&config, "[ServiceOverride \"%d\"]\nService=%s\nRegion=us-east-1\nURL=http://override-%[1]d.invalid\nSigningRegion=sign-%[1]d\nSigningName=name%[1]d\n", i, service)
 	}
 	seen := map[string]http.Header{}
-	cloud := mustConnect(t, config, transport(func(r *http.Request) (*http.Response, error) {
+	cloud := mustConnect(t, config.String(), transport(func(r *http.Request) (*http.Response, error) {
 		seen[r.URL.Host] = r.Header
 		if r.FormValue("RoleArn") != role {
 			return reply(""), nil

@@ -75,7 +75,7 @@ func (p *planner) planCreation(c *course, d *design, fw *firewallPlan, after []*
 		out, err := p.cloud.ELB.CreateLoadBalancer(ctx, input)
 		switch {
 		case api.IsCode(err, "InvalidSecurityGroup", codeFirewallNotFound) && p.firewalls.anyRecent(input.SecurityGroups):
-			return notVisibleYet
+			return errNotVisibleYet
 		case api.IsCode(err, codeInUse):
 			return p.poll("AWS to release an Elastic IP")
 		case api.IsCode(err, "DuplicateLoadBalancerName"):
@@ -126,7 +126,7 @@ func (p *planner) recordCreation(ctx context.Context, lb *balancer, reply balanc
 		if written = found[lb.arn]; err != nil {
 			return err
 		} else if written == nil {
-			return notVisibleYet
+			return errNotVisibleYet
 		}
 	}
 	p.estate.update(func() { lb.tags = written })
@@ -143,7 +143,7 @@ func (p *planner) recoverBalancer(ctx context.Context, name string) error {
 	case err != nil:
 		return p.doubtCreation(err)
 	case lb == nil:
-		return p.doubtCreation(unrecorded)
+		return p.doubtCreation(errUnrecorded)
 	case !p.cluster.ownsBalancer(p.req.Owner, lb):
 		return nameTaken("load balancer", name, p.spec.Origins[nlb.SettingName])
 	}
@@ -152,7 +152,7 @@ func (p *planner) recoverBalancer(ctx context.Context, name string) error {
 			p.estate.balancers = append(p.estate.balancers, lb)
 		}
 	})
-	return unrecorded
+	return errUnrecorded
 }
 
 func (p *planner) deletion(lb *balancer) action {

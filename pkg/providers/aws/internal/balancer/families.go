@@ -21,7 +21,7 @@ func (d *design) changesPrefixes() bool {
 // allows no state in between. The plan after the change adds it again.
 func (p *planner) planUDPClearance(d *design, u *usage) []*nlb.Step {
 	lb := d.lb
-	if lb.dualStack == d.layout.dualStack && !(lb.sourceNAT && d.changesPrefixes()) {
+	if lb.dualStack == d.layout.dualStack && (!lb.sourceNAT || !d.changesPrefixes()) {
 		return nil
 	}
 	var steps []*nlb.Step

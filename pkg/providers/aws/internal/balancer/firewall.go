@@ -295,7 +295,7 @@ func (p *planner) attach(ctx context.Context, lb *balancer, groups []string, fil
 		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: onOff[elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum](filterPrivateLink),
 	})
 	if api.IsCode(err, "InvalidSecurityGroup") && p.firewalls.anyRecent(groups) {
-		return notVisibleYet
+		return errNotVisibleYet
 	} else if err != nil {
 		return unlessLagging(err, lb.madeAt)
 	}

@@ -177,7 +177,7 @@ func (f *firewalls) create(ctx context.Context, name, description string, t tags
 	}
 	switch existing := f.named(name); {
 	case existing == nil:
-		return "", unrecorded
+		return "", errUnrecorded
 	case !ours(existing):
 		return "", nameTaken("security group", name, nlb.Origin{})
 	default:
@@ -197,7 +197,7 @@ func (f *firewalls) delete(ctx context.Context, id string) error {
 // unlessLagging turns "not found" into a wait, for a group that is too new to be.
 func (f *firewalls) unlessLagging(id string, err error) error {
 	if api.IsCode(err, codeFirewallNotFound) && f.anyRecent([]string{id}) {
-		return notVisibleYet
+		return errNotVisibleYet
 	}
 	return err
 }

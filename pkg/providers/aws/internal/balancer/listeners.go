@@ -60,7 +60,7 @@ func (p *planner) createListener(ctx context.Context, lb *balancer, r *route) er
 	switch {
 	case api.IsCode(err, "DuplicateListener"):
 		p.estate.update(func() { p.estate.stale = true })
-		return unrecorded
+		return errUnrecorded
 	case err != nil:
 		return p.explainListener(err, lb, r)
 	case len(out.Listeners) != 1:

@@ -184,7 +184,7 @@ func (p *planner) verifyOwnership(ctx context.Context) error {
 		delete(awaited, arn)
 	}
 	if slices.Contains(slices.Collect(maps.Values(awaited)), true) {
-		return notVisibleYet
+		return errNotVisibleYet
 	}
 	e.balancers = slices.DeleteFunc(e.balancers, func(lb *balancer) bool { return !p.cluster.ownsBalancer(p.req.Owner, lb) })
 	e.groups = slices.DeleteFunc(e.groups, func(group *targetGroup) bool { return !p.ownsGroup(group) })

@@ -85,15 +85,15 @@ func explain(summary string, err error) error {
 var serverFaults = []string{"InternalFailure", "InternalError", "ServiceUnavailable", "Unavailable"}
 
 var (
-	notVisibleYet = &nlb.Wait{For: "AWS to show a new resource", After: time.Second}
-	// unrecorded is for a resource that exists by AWS's word, but cannot be read yet.
-	unrecorded = &nlb.Wait{For: "AWS to show what an earlier attempt created", After: 2 * time.Second}
+	errNotVisibleYet = &nlb.Wait{For: "AWS to show a new resource", After: time.Second}
+	// errUnrecorded is for a resource that exists by AWS's word, but cannot be read yet.
+	errUnrecorded = &nlb.Wait{For: "AWS to show what an earlier attempt created", After: 2 * time.Second}
 )
 
 // unlessLagging turns "not found" into a wait, for a resource too new to be.
 func unlessLagging(err error, madeAt ...time.Time) error {
 	if isNotFound(err) && slices.ContainsFunc(madeAt, recent) {
-		return notVisibleYet
+		return errNotVisibleYet
 	}
 	return err
 }

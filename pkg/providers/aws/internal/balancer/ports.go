@@ -158,7 +158,7 @@ func (p *planner) verifyGroup(ctx context.Context, group *targetGroup) error {
 	}
 	t := found[group.arn]
 	if t == nil {
-		return notVisibleYet
+		return errNotVisibleYet
 	}
 	p.estate.update(func() { group.tags = t })
 	if owner, ours := p.cluster.ownerOf(t); !ours || owner != p.req.Owner {
@@ -171,7 +171,7 @@ func (p *planner) verifyGroup(ctx context.Context, group *targetGroup) error {
 func (p *planner) recoverGroup(ctx context.Context, name string) error {
 	found, err := p.reader.describeGroups(ctx, &elb.DescribeTargetGroupsInput{Names: []string{name}})
 	if isNotFound(err) {
-		return p.doubtCreation(unrecorded)
+		return p.doubtCreation(errUnrecorded)
 	} else if err != nil {
 		return p.doubtCreation(err)
 	}
@@ -181,7 +181,7 @@ func (p *planner) recoverGroup(ctx context.Context, name string) error {
 		if err := p.verifyGroup(ctx, group); err != nil {
 			return err
 		}
-		return unrecorded
+		return errUnrecorded
 	}
 	return nameTaken("target group", name, nlb.Origin{})
 }

@@ -27,7 +27,7 @@ func (c *Config) normalize() {
 	g.ClusterServiceSharedLoadBalancerHealthProbePath = cmp.Or(g.ClusterServiceSharedLoadBalancerHealthProbePath, defaultProbePath)
 
 	var families []string
-	for _, family := range strings.Fields(strings.ReplaceAll(strings.Join(g.NodeIPFamilies, " "), ",", " ")) {
+	for family := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(g.NodeIPFamilies, " "), ",", " ")) {
 		if family = strings.ToLower(family); !slices.Contains(families, family) {
 			families = append(families, family)
 		}

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -32,7 +33,7 @@ func Read(r io.Reader) (*Config, error) {
 		p.parseLine(number, line)
 	}
 	p.config.normalize()
-	if problems := append(p.problems, p.config.check()...); len(problems) > 0 {
+	if problems := slices.Concat(p.problems, p.config.check()); len(problems) > 0 {
 		return nil, fmt.Errorf("invalid cloud config:\n  %s", strings.Join(problems, "\n  "))
 	}
 	return p.config, nil
