@@ -30,6 +30,7 @@ func script(lines ...string) []call {
 	for _, line := range lines {
 		words := append(strings.Fields(line), "", "")
 		c := call{action: words[0], group: words[1], errorCode: words[2], write: !strings.HasPrefix(line, "Describe"), throttled: words[2] == "Throttling"}
+		c.byARN = c.action == "DescribeLoadBalancers" && words[1] != ""
 		c.buckets = awssim.Call{Service: "elasticloadbalancing", Action: c.action, Write: c.write}.Buckets()
 		calls = append(calls, c)
 	}
@@ -45,6 +46,7 @@ func TestOnlyWaitingCountsAsPolling(t *testing.T) {
 		{script("DescribeLoadBalancers", "DescribeTargetHealth a", "DescribeTargetHealth b", "DescribeTargetHealth a"), 3, 1, 0},
 		{script("DescribeTargetHealth a Throttling", "DescribeTargetHealth a"), 1, 0, 1},
 		{script("DescribeLoadBalancers", "CreateLoadBalancer", "DescribeNetworkInterfaces", "DescribeLoadBalancers"), 3, 1, 0},
+		{script("DescribeLoadBalancers a", "CreateLoadBalancer", "DescribeLoadBalancers a", "DescribeLoadBalancers", "CreateListener"), 4, 1, 0},
 		{script("DeleteLoadBalancer", "DescribeNetworkInterfaces", "DeleteTargetGroup a ResourceInUse", "DeleteTargetGroup a ValidationError"), 2, 2, 0},
 	} {
 		if got := classify(tc.calls); len(got.work) != tc.work || len(got.polls) != tc.polls || got.throttled != tc.throttled {

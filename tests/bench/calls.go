@@ -21,6 +21,8 @@ type call struct {
 	buckets   []awssim.Bucket
 	// group is the ARN of the target group that the call is about, if any.
 	group string
+	// byARN is set for a read of particular balancers.
+	byARN bool
 }
 
 func (c call) movesTargets() bool {
@@ -39,6 +41,7 @@ func record(sim *awssim.Sim) *recorder {
 	sim.AddHook(awssim.Hook{After: func(c awssim.Call) error {
 		kept := call{
 			action: strings.Clone(c.Action), arrived: c.Time, write: c.Write, throttled: c.Throttled, errorCode: c.ErrorCode, buckets: c.Buckets(),
+			byARN: c.Param("LoadBalancerArns.member.1") != "",
 		}
 		if strings.Contains(c.Action, "Target") {
 			kept.group = strings.Clone(c.Param("TargetGroupArn"))
@@ -73,7 +76,7 @@ type tally struct {
 // classify sets polls apart. A poll asks whether AWS has finished something:
 //   - a read of a group's health after the phase's last change to its targets,
 //     other than the first read of a group that was not changed;
-//   - a read of balancers after the phase's last write;
+//   - a read of balancers after the phase's last write, or of particular ones once one was created;
 //   - a read of interfaces or addresses once a balancer was deleted;
 //   - a write refused because something is still in use, or not visible yet.
 func classify(calls []call) tally {
@@ -87,7 +90,7 @@ func classify(calls []call) tally {
 		}
 	}
 	var t tally
-	known, deleted := map[string]bool{}, false
+	known, created, deleted := map[string]bool{}, false, false
 	for i, c := range calls {
 		isPoll := false
 		switch {
@@ -98,13 +101,15 @@ func classify(calls []call) tally {
 			isPoll = known[c.group] && i > lastMove[c.group]
 			known[c.group] = true
 		case c.action == "DescribeLoadBalancers":
-			isPoll = lastWrite >= 0 && i > lastWrite
+			isPoll = lastWrite >= 0 && i > lastWrite || created && c.byARN
 		case c.action == "DescribeNetworkInterfaces" || c.action == "DescribeAddresses":
 			isPoll = deleted
 		case c.errorCode != "":
 			isPoll = c.write && slices.Contains(notYetCodes, c.errorCode)
 		case c.movesTargets():
 			known[c.group] = true
+		case c.action == "CreateLoadBalancer":
+			created = true
 		case c.action == "DeleteLoadBalancer":
 			deleted = true
 		}

@@ -118,7 +118,7 @@ func (p *planner) recordCreation(ctx context.Context, lb *balancer, reply balanc
 		reply.mappings, reply.dualStack, reply.sourceNAT = lb.mappings, lb.dualStack, lb.sourceNAT
 		lb.balancerSummary, lb.tags, lb.madeAt = reply, nil, time.Now()
 		p.estate.balancers = append(p.estate.balancers, lb)
-		p.estate.stateDue = time.Now().Add(firstPoll)
+		p.estate.stateDue = time.Now().Add(firstProvisioningPoll)
 	})
 	// No other balancer has this Service's own security group.
 	if ownGroup == nil || !slices.Contains(reply.securityGroups, *ownGroup) {

@@ -116,6 +116,8 @@ func (p *planner) awaitRecheck() {
 const (
 	firstPoll   = 250 * time.Millisecond
 	slowestPoll = 16 * time.Second
+	// firstProvisioningPoll is later, since provisioning takes minutes.
+	firstProvisioningPoll = 2 * time.Second
 )
 
 // poll returns a wait that grows with the time already spent on it. Waits end
@@ -131,6 +133,9 @@ func (p *planner) poll(what string) *nlb.Wait {
 		waited = now.Sub(e.waitingSince[what])
 	})
 	interval := firstPoll
+	if what == provisioningWait {
+		interval = firstProvisioningPoll
+	}
 	for interval < slowestPoll && 2*interval <= waited {
 		interval *= 2
 	}
