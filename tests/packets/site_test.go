@@ -112,6 +112,8 @@ func (s *site) create() *site {
 		}
 		return nil
 	})
+	// The data plane acts on a verdict a moment after the API shows it.
+	time.Sleep(time.Second)
 	return s
 }
 
