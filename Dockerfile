@@ -10,7 +10,7 @@ ARG TARGETARCH
 ARG VERSION=v0.0.0-dev
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOARCH=$TARGETARCH go build -buildvcs=false \
-    -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$VERSION" \
+    -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$VERSION -X k8s.io/component-base/version/verflag.programName=Mooring" \
     -o /out/ ./cmd/cloud-controller-manager ./cmd/mooring
 
 FROM scratch

@@ -16,7 +16,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooring
 export PATH := $(CACHE)/bin:$(PATH):$(CACHE)/conda/bin
 
 STAMP := k8s.io/component-base/version
-BUILD  = go build -buildvcs=false -ldflags '-s -w -X $(STAMP).gitVersion=$(VERSION) -X $(STAMP).gitCommit=$(COMMIT)'
+BUILD  = go build -buildvcs=false -ldflags '-s -w -X $(STAMP).gitVersion=$(VERSION) -X $(STAMP).gitCommit=$(COMMIT) -X $(STAMP)/verflag.programName=Mooring'
 FETCH := tests/tools/fetch
 CLUSTER_TOOLS := etcd kube-apiserver kubectl
 LAB_TOOLS     := kube-proxy ip nft conntrack unshare
