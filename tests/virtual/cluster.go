@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
@@ -61,11 +63,22 @@ func NewCluster(t *testing.T) *Cluster {
 
 // finishDeletion removes a terminating Service with its last finalizer, as the API server does.
 func (c *Cluster) finishDeletion(action clienttesting.Action) (bool, runtime.Object, error) {
-	_, object, err := clienttesting.ObjectReaction(c.Client.Tracker())(action)
+	_, object, err := clienttesting.ObjectReaction(versioning{c.Client.Tracker()})(action)
 	if service, ok := object.(*v1.Service); ok && err == nil && service.DeletionTimestamp != nil && len(service.Finalizers) == 0 {
 		err = c.Client.Tracker().Delete(services, service.Namespace, service.Name)
 	}
 	return true, object, err
+}
+
+// versioning raises the resourceVersion with each patch, as the API server does.
+// By that the controller tells its own write from a cache that lags behind it.
+type versioning struct{ clienttesting.ObjectTracker }
+
+func (v versioning) Patch(resource schema.GroupVersionResource, object runtime.Object, namespace string, options ...metav1.PatchOptions) error {
+	patched := object.(metav1.Object)
+	version, _ := strconv.Atoi(patched.GetResourceVersion()) // a new object has none
+	patched.SetResourceVersion(strconv.Itoa(version + 1))
+	return v.ObjectTracker.Patch(resource, object, namespace, options...)
 }
 
 // Run starts a controller, in place of any that runs.
