@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// Background calls get this part of the ELBv2 rate,
-	backgroundShare = 0.2
+	// Background calls get this part of the ELBv2 rate, a fifth with their bursts,
+	backgroundShare = 0.19
 	// and leave this part of every bucket for a user's next edit.
 	foregroundReserve = 0.25
 	// maxYield ends a background call's yielding, since its caller may hold a

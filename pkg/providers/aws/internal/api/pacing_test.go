@@ -126,8 +126,8 @@ func TestAnEditPassesABacklog(t *testing.T) {
 
 func TestBackgroundCallsKeepToAFifth(t *testing.T) {
 	withAccount(t, "", func(t *testing.T, a *account) {
-		if took := burst(nlb.Background(t.Context()), t, 8+2*60, a.read); took.Round(time.Second) != time.Minute {
-			t.Errorf("a minute's worth of background calls took %s", took)
+		if took := burst(nlb.Background(t.Context()), t, 2*120, a.read); took < 2*time.Minute || took > 125*time.Second {
+			t.Errorf("two minutes' worth of background calls took %s", took)
 		}
 	})
 }
