@@ -38,9 +38,18 @@ func (p *planner) planTeardown(deleted []*nlb.Step, released *nlb.Step) {
 	nodeGroups := func() []*securityGroup {
 		return n.firewalls.where(func(g *securityGroup) bool { return slices.ContainsFunc(g.ingress, admitted.same) })
 	}
+	// stillUnused asks a listing that is newer than the plan.
+	stillUnused := func(ctx context.Context) (bool, error) {
+		l, err := n.inventory.listing.get(ctx, time.Since(planned))
+		return err == nil && n.removable(l, p.req.Owner, unneeded), err
+	}
 	var revoked *nlb.Step
 	if len(nodeGroups()) > 0 {
-		revoked = p.step("revoke the nodes' rule for the cluster's load balancers", p.ifUnused(group.id, planned, func(ctx context.Context) error {
+		revoked = p.step("revoke the nodes' rule for the cluster's load balancers", p.ifUnused(group.id, func(ctx context.Context) error {
+			// Revoking the rule under a balancer that was overlooked would cut it off.
+			if unused, err := stillUnused(ctx); !unused {
+				return err
+			}
 			for _, node := range nodeGroups() {
 				if err := n.firewalls.revoke(ctx, node.id, []rule{admitted}); err != nil {
 					return err
@@ -49,22 +58,24 @@ func (p *planner) planTeardown(deleted []*nlb.Step, released *nlb.Step) {
 			return nil
 		}), deleted...)
 	}
-	p.step("delete the cluster's security group "+n.name, p.ifUnused(group.id, planned, func(ctx context.Context) error {
+	p.step("delete the cluster's security group "+n.name, p.ifUnused(group.id, func(ctx context.Context) error {
 		if len(nodeGroups()) > 0 {
 			// The group was still in use a moment ago. The next plan revokes the rule.
 			return nil
 		}
-		err := n.firewalls.delete(ctx, group.id)
-		if api.IsCode(err, codeDependency) {
-			return p.poll("the cluster's security group to fall out of use")
+		// AWS itself refuses this while a balancer carries the group.
+		if err := n.firewalls.delete(ctx, group.id); !api.IsCode(err, codeDependency) {
+			return err
 		}
-		return err
+		if unused, err := stillUnused(ctx); !unused {
+			return err
+		}
+		return p.poll("the cluster's security group to fall out of use")
 	}), append(slices.Clip(deleted), revoked, released)...)
 }
 
-// ifUnused guards a part of the teardown with a listing that is newer than the
-// plan. Revoking the rule under a balancer that was overlooked would cut it off.
-func (p *planner) ifUnused(id string, planned time.Time, do action) action {
+// ifUnused runs a part of the teardown, unless a Service has come to need the group.
+func (p *planner) ifUnused(id string, do action) action {
 	n := p.nodeAccess
 	return func(ctx context.Context) error {
 		// Services that are deleted together may be the last together.
@@ -77,10 +88,6 @@ func (p *planner) ifUnused(id string, planned time.Time, do action) action {
 			defer n.setTearingDown(false)
 			if n.firewalls.get(id) == nil || !n.removable(p.listing, p.req.Owner, unneeded) {
 				return nil
-			}
-			l, err := n.inventory.listing.get(ctx, time.Since(planned))
-			if err != nil || !n.removable(l, p.req.Owner, unneeded) {
-				return err
 			}
 			return do(ctx)
 		})
