@@ -102,7 +102,7 @@ func checkTargets(group awssim.TargetGroup, isNode map[string]bool, quota int) e
 		// A controller may keep a tenth of the room for the nodes that pods move to.
 		want = quota - quota/10
 	}
-	if registered < want || healthy == 0 {
+	if registered < want || registered > quota || healthy == 0 {
 		return fmt.Errorf("%d of %d targets are registered, and %d healthy", registered, want, healthy)
 	}
 	return nil
