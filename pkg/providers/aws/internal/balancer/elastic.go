@@ -136,8 +136,8 @@ func (pl *placement) pairTaggedElasticIPs(ctx context.Context) error {
 	// Rank decides which are taken but not where they go, or a crash between
 	// two reservations would swap them.
 	ranked := slices.SortedStableFunc(slices.Values(available), func(a, b *elasticIP) int { return cmp.Compare(rank(a), rank(b)) })
-	needed := len(slices.DeleteFunc(slices.Clone(pl.layout.mappings), func(m mapping) bool { return m.allocation != "" }))
-	spare := ranked[min(needed, len(ranked)):]
+	vacant := len(slices.DeleteFunc(slices.Clone(pl.layout.mappings), func(m mapping) bool { return m.allocation != "" }))
+	spare := ranked[min(vacant, len(ranked)):]
 	available = slices.DeleteFunc(available, func(eip *elasticIP) bool { return slices.Contains(spare, eip) })
 	if lacking := pl.fill(available); lacking > 0 {
 		pl.refuse(nlb.ReasonAddressesExhausted, pl.spec.Origins[nlb.SettingAddressTags],
