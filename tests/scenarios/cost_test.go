@@ -298,3 +298,18 @@ func TestEndpointsThatNeedNoPlanHideNoLaterChange(t *testing.T) {
 		w.Expect("web-0", status.Ready, "False", diagnose.ReasonNoReadyEndpoints)
 	})
 }
+
+func TestDeletionPollsLittleWhileAWSHoldsTheInterfaces(t *testing.T) {
+	awsworld.RunWith(t, paced, func(w *world) {
+		w.Options.AuditPeriod = time.Hour
+		w.Start()
+		names := createMany(w, "web-", 10, 1)
+		awaitReady(w, names)
+		w.Sim.ResetCalls()
+		for _, name := range names {
+			w.Delete(name)
+		}
+		w.Equal("gone", w.Within(awssim.AWSTiming().AddressHold+20*time.Second, func() bool { return !slices.ContainsFunc(names, w.Exists) }), true)
+		expectCalls(w, "deleting ten Services", 59)
+	})
+}

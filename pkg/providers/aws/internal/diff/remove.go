@@ -37,6 +37,7 @@ func planRemoval(s *service) {
 	var released *op.Operation
 	if len(spare) > 0 || s.snap.Memory.Deleted {
 		released = s.plan.Add(op.AwaitRelease{}).Once(interfacesReleased{s.owned.Names(s.req.Owner)})
+		released.AwaitIsSlow = true
 	}
 	var last []*op.Operation
 	for _, group := range s.owned.SecurityGroups {

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"golang.org/x/sync/semaphore"
+	"k8s.io/klog/v2"
 
 	"github.com/mooring-nlb/mooring/internal/batch"
 	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
@@ -35,7 +36,8 @@ type Cache struct {
 	cloud *api.Cloud
 	byID  *batch.Batcher[string, *Instance]
 	// Services ask for much the same instances, so they fill the cache one at a time.
-	filling *semaphore.Weighted
+	filling   *semaphore.Weighted
+	preloaded sync.Once
 
 	interfaces *interfaceCache
 
@@ -70,6 +72,7 @@ func (c *Cache) Lookup(ctx context.Context, ids []string) ([]*Instance, error) {
 		return nil, err
 	}
 	defer c.filling.Release(1)
+	c.preload(ctx)
 	found, missing = c.collect(ids)
 	fetched, err := c.byID.Get(ctx, missing...)
 	if err != nil {
@@ -79,6 +82,16 @@ func (c *Cache) Lookup(ctx context.Context, ids []string) ([]*Instance, error) {
 		found[i] = cmp.Or(found[i], fetched[id])
 	}
 	return found, nil
+}
+
+// preload lists the cluster's instances once, for whichever controller starts first.
+// It spares the framework's first pass over the nodes a call for each.
+func (c *Cache) preload(ctx context.Context) {
+	c.preloaded.Do(func() {
+		if _, err := c.load(ctx, nil, api.Filter("tag-key", api.ClusterTagPrefix+c.cloud.ClusterID)); err != nil {
+			klog.FromContext(ctx).V(1).Info("Could not list the cluster's instances; reading them as they are needed", "err", err)
+		}
+	})
 }
 
 // AreOfCluster reports whether EC2 lists some of these nodes' instances, and all

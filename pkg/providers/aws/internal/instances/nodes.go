@@ -7,16 +7,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	cloudproviderapi "k8s.io/cloud-provider/api"
-	"k8s.io/klog/v2"
 
 	"github.com/mooring-nlb/mooring/internal/batch"
-	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/api"
 	"github.com/mooring-nlb/mooring/pkg/providers/aws/internal/cloudconfig"
 )
 
@@ -38,7 +35,6 @@ type Nodes struct {
 	needsTopology *regexp.Regexp
 	byName        *batch.Batcher[string, []*Instance]
 	byAddress     *batch.Batcher[string, []*Instance]
-	preload       sync.Once
 	zones         zones
 
 	lifecycle, addresses *poller
@@ -162,7 +158,7 @@ func (n *Nodes) find(ctx context.Context, node *v1.Node, pass *poller) (*Instanc
 	if id == "" {
 		return n.findByName(ctx, node)
 	}
-	n.preload.Do(func() { n.loadCluster(ctx) })
+	n.cache.preload(ctx)
 	return pass.get(ctx, id)
 }
 
@@ -180,11 +176,4 @@ func (n *Nodes) instanceID(node *v1.Node) (string, error) {
 		return "", fmt.Errorf("providerID %q is %w of %s", node.Spec.ProviderID, ErrNotInstance, region)
 	}
 	return id, err
-}
-
-// loadCluster spares the framework's first pass over the nodes a call for each.
-func (n *Nodes) loadCluster(ctx context.Context) {
-	if _, err := n.cache.load(ctx, nil, api.Filter("tag-key", api.ClusterTagPrefix+n.cache.cloud.ClusterID)); err != nil {
-		klog.FromContext(ctx).Error(err, "Could not list the cluster's instances; reading them as they are needed")
-	}
 }

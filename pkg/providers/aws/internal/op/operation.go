@@ -34,6 +34,8 @@ type Operation struct {
 	Await       []Condition
 	Locks       []string
 	SharedLocks []string
+	// AwaitIsSlow is set if a condition that is unmet takes AWS minutes, so that early polls would be wasted.
+	AwaitIsSlow bool
 
 	Impact  nlb.Impact
 	Changes []nlb.Change

@@ -89,8 +89,7 @@ const (
 	slowestPoll = 16 * time.Second
 )
 
-// Poll returns a wait that grows with the time already spent on it. Waits end on
-// multiples of their length, so that Services poll together, in one call.
+// Poll returns a wait that grows with the time already spent on it.
 func (s *Store) Poll(owner nlb.Owner, what string) *nlb.Wait {
 	now, interval := time.Now(), firstPoll
 	s.remember(owner, func(m *memory) {
@@ -99,5 +98,11 @@ func (s *Store) Poll(owner nlb.Owner, what string) *nlb.Wait {
 			interval *= 2
 		}
 	})
+	return pollEvery(interval, what)
+}
+
+// pollEvery waits for a multiple of the interval, so that Services poll together, in one call.
+func pollEvery(interval time.Duration, what string) *nlb.Wait {
+	now := time.Now()
 	return &nlb.Wait{For: what, After: now.Truncate(interval).Add(interval).Sub(now)}
 }

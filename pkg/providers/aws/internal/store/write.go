@@ -27,7 +27,7 @@ func (s *Store) Do(ctx context.Context, owner nlb.Owner, operation *op.Operation
 	if w.isDone(operation.Action) {
 		return nil
 	}
-	if err := s.await(ctx, owner, operation.Await); err != nil {
+	if err := s.await(ctx, owner, operation); err != nil {
 		return api.Explain(err)
 	}
 	err = w.write(ctx, operation.Action)
@@ -43,13 +43,15 @@ func (s *Store) Do(ctx context.Context, owner nlb.Owner, operation *op.Operation
 	return err
 }
 
-func (s *Store) await(ctx context.Context, owner nlb.Owner, conditions []op.Condition) error {
-	for _, condition := range conditions {
+func (s *Store) await(ctx context.Context, owner nlb.Owner, operation *op.Operation) error {
+	for _, condition := range operation.Await {
 		var unmet string
 		if err := s.Observe(ctx, &nlb.Request{Owner: owner}, func(snapshot *model.Snapshot) { unmet = condition.Unmet(snapshot) }); err != nil {
 			return err
 		}
-		if unmet != "" {
+		if unmet != "" && operation.AwaitIsSlow {
+			return pollEvery(slowestPoll, unmet)
+		} else if unmet != "" {
 			return s.Poll(owner, unmet)
 		}
 	}
