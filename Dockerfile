@@ -9,7 +9,7 @@ COPY pkg pkg
 ARG TARGETARCH
 ARG VERSION=v0.0.0-dev
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
-    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -buildvcs=false \
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -buildvcs=false -tags=grpcnotrace \
     -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$VERSION -X k8s.io/component-base/version/verflag.programName=Mooring" \
     -o /out/ ./cmd/...
 # Some installers start the controller by cloud-provider-aws's path.

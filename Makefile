@@ -16,7 +16,9 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooring
 export PATH := $(CACHE)/bin:$(PATH):$(CACHE)/conda/bin
 
 STAMP := k8s.io/component-base/version
-BUILD  = go build -buildvcs=false -ldflags '-s -w -X $(STAMP).gitVersion=$(VERSION) -X $(STAMP).gitCommit=$(COMMIT) -X $(STAMP)/verflag.programName=Mooring'
+# gRPC's trace page runs a template, and for that the linker keeps every exported method: 36 MB of the controller.
+TAGS  := grpcnotrace
+BUILD  = go build -buildvcs=false -tags=$(TAGS) -ldflags '-s -w -X $(STAMP).gitVersion=$(VERSION) -X $(STAMP).gitCommit=$(COMMIT) -X $(STAMP)/verflag.programName=Mooring'
 FETCH := tests/tools/fetch
 CLUSTER_TOOLS := etcd kube-apiserver kubectl
 LAB_TOOLS     := kube-proxy ip nft conntrack unshare
@@ -32,7 +34,7 @@ build: ## Build the three commands into bin/
 	@$(BUILD) -o bin/ ./cmd/...
 
 # Tests against a fast simulator run a controller whose waits can be shortened.
-SCALED = -tags=timescale ./cmd/cloud-controller-manager
+SCALED = -tags=$(TAGS),timescale ./cmd/cloud-controller-manager
 build-timescale: build
 	@$(BUILD) -o bin/cloud-controller-manager-timescale $(SCALED)
 

@@ -84,9 +84,9 @@ func build(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	defer unlock()
-	var tags string
+	tags := "grpcnotrace" // as in the Makefile
 	if name == ScaledController {
-		name, tags = "cloud-controller-manager", "timescale"
+		name, tags = "cloud-controller-manager", tags+",timescale"
 	}
 	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-tags="+tags, "-o", path, "./cmd/"+name)
 	cmd.Dir = root
