@@ -14,7 +14,6 @@ func TestCallBudgets(t *testing.T) {
 	chosen, err := chooseScenarios([]string{"small"}, 0, 0, 10)
 	harness.Check(t, err)
 	small := chosen[0]
-	small.maxMiB = 0 // memory is for the benchmark
 	mooring, err := binaryAt(t.Context(), "Mooring", harness.RequireBinary(t, harness.ScaledController))
 	harness.Check(t, err)
 	harness.Check(t, small.run(t.Context(), mooring, options{latency: time.Second}, func(r result) {
@@ -85,5 +84,15 @@ func TestMissedTargetsAreReported(t *testing.T) {
 		if missed := r.misses(); len(missed) != 1 || !strings.Contains(missed[0].Error(), want) {
 			t.Errorf("got %v; want %q", missed, want)
 		}
+	}
+}
+
+func TestMemoryMustBeBelowEveryPeers(t *testing.T) {
+	using := func(mib float64, peer bool) attempt {
+		return attempt{peer: peer, results: []result{{usage: usage{peakMiB: 10}}, {usage: usage{peakMiB: mib}}}}
+	}
+	harness.Check(t, checkMemory([]attempt{using(60, false), using(50, false), using(70, true)}))
+	if checkMemory([]attempt{using(72, false), using(77, true), using(70, true)}) == nil {
+		t.Error("72 MiB passes beside a peer's 70")
 	}
 }

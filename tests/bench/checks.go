@@ -146,8 +146,8 @@ func (b *bench) checkGone() error {
 	if extra := len(account.SecurityGroups) - len(b.initial.SecurityGroups); extra > 1 || len(account.Balancers) > 0 {
 		return fmt.Errorf("%d balancers and %d security groups are left", len(account.Balancers), extra)
 	}
-	if diff := (awssim.Snapshot{TargetGroups: b.initial.TargetGroups}).Diff(awssim.Snapshot{TargetGroups: account.TargetGroups}); diff != "" {
-		return fmt.Errorf("there are %d target groups, and at first there were %d:\n%.2000s", len(account.TargetGroups), len(b.initial.TargetGroups), diff)
+	if (awssim.Snapshot{TargetGroups: b.initial.TargetGroups}).Diff(awssim.Snapshot{TargetGroups: account.TargetGroups}) != "" {
+		return fmt.Errorf("the %d target groups are not the %d that were there at first", len(account.TargetGroups), len(b.initial.TargetGroups))
 	}
 	return nil
 }

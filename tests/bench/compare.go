@@ -16,6 +16,26 @@ type attempt struct {
 	name    string
 	results []result
 	err     error
+	// peer is set for the real AWS controllers.
+	peer bool
+}
+
+func (a attempt) peakMiB() (peak float64) {
+	for _, r := range a.results {
+		peak = max(peak, r.usage.peakMiB)
+	}
+	return peak
+}
+
+// checkMemory wants the first controller to stay below every peer that finished.
+func checkMemory(attempts []attempt) error {
+	own := attempts[0].peakMiB()
+	for _, a := range attempts {
+		if a.peer && a.err == nil && a.peakMiB() <= own {
+			return fmt.Errorf("%.1f MiB is not below the %.1f of %s", own, a.peakMiB(), a.name)
+		}
+	}
+	return nil
 }
 
 // compete gives each controller its own cluster and account. They run at once
@@ -29,6 +49,7 @@ func compete(ctx context.Context, s scenario, contenders []contender, o options)
 	for i, c := range contenders {
 		group.Go(func() error {
 			a := &attempts[i]
+			a.peer = c.peer
 			var text strings.Builder
 			printHeading(&text, s, c.name, o.latency)
 			a.name, a.err = c.name, s.run(ctx, c, o, func(r result) {
@@ -77,12 +98,6 @@ func printComparison(w io.Writer, s scenario, attempts []attempt) {
 			row("all serving", ofPhase(i, func(r result) string { return fmt.Sprintf("%.0f s", r.serving.Seconds()) }))
 		}
 	}
-	row("peak memory", func(a attempt) string {
-		var peak float64
-		for _, r := range a.results {
-			peak = max(peak, r.usage.peakMiB)
-		}
-		return fmt.Sprintf("%.1f MiB", peak)
-	})
+	row("peak memory", func(a attempt) string { return fmt.Sprintf("%.1f MiB", a.peakMiB()) })
 	_ = table.Flush()
 }

@@ -72,6 +72,7 @@ func run(ctx context.Context) error {
 		}
 		runs := compete(ctx, s, contenders, o)
 		printComparison(os.Stdout, s, runs)
+		missed = append(missed, checkMemory(runs))
 		for _, r := range runs[0].results {
 			missed = append(missed, r.misses()...)
 		}

@@ -54,10 +54,11 @@ var (
 		return b.settle(ctx, b.checkServing)
 	}}
 	// List the load balancers, read their tags, read the targets. Ten Services share six calls.
-	restart = phase{"restart", 2, 3, only(), runRestart}
+	restart = phase{"restart", 1.6, 3, only(), runRestart}
 	// Delete the balancer, see that no other uses the shared group, revoke the nodes' rule, delete the group.
 	remove = phase{"delete", 6, 4, only("Delete", "Revoke", "Deregister"), runDelete}
 	idle   = phase{name: "idle", mayWrite: only(), run: runIdle}
+	drift  = phase{name: "drift", mayWrite: only("Create", "Modify", "Register", "Revoke", "Delete"), run: runDrift}
 	pods   = phase{name: "pods", mayWrite: only(), run: runPods}
 	churn  = phase{name: "churn", depth: 2, mayWrite: only("Register", "Deregister", "ModifyTargetGroup"), run: runChurn}
 )

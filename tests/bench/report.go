@@ -15,6 +15,7 @@ const (
 	maxCreateCalls = 13.0 // with AWS's delays, and polls included
 	maxChecks      = 29   // calls that test permissions, at each start
 	maxEditDelay   = 2 * time.Second
+	maxRepairTime  = 5 * time.Minute
 )
 
 // result is the measure of one phase. Its durations are simulated time, apart from CPU time.
@@ -35,6 +36,8 @@ type result struct {
 	idleRate    float64
 	auditPeriod time.Duration
 	editDelay   time.Duration
+	// repaired is how long the last of the changes made by hand stood.
+	repaired time.Duration
 }
 
 // perService counts the work, with all of a group's batches of new targets as one call.
@@ -118,11 +121,13 @@ func (r result) print(w io.Writer) {
 		note("%.2f ms of CPU for each change of endpoints", r.usage.cpu.Seconds()*1000/podChanges)
 	}
 	if r.undone != nil {
-		what, _, _ := strings.Cut(r.undone.Error(), ":\n")
-		note("but %s", what)
+		note("but %v", r.undone)
 	}
 	if r.checks > 0 {
 		note("and %d calls to test permissions, in the background", r.checks)
+	}
+	if r.repaired > 0 {
+		note("all was repaired after %s (target %s)", r.repaired.Round(time.Second), maxRepairTime)
 	}
 	if r.editDelay > 0 {
 		note("the edit reached AWS after %s (target %s)", r.editDelay.Round(time.Millisecond), maxEditDelay)

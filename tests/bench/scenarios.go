@@ -37,16 +37,16 @@ const (
 var scenarios = []scenario{
 	{
 		name: "small", about: "10 Services, 20 nodes, in real time",
-		services: 10, nodes: 20, speed: 1, peers: true, maxMiB: 72, phases: []phase{create, join, restart, remove},
+		services: 10, nodes: 20, speed: 1, peers: true, phases: []phase{create, join, restart, remove},
 	},
 	{
 		// One more would pass the cross-zone quota, and the join would measure the cap.
 		name: "medium", about: "100 Services, 500 nodes once one has joined",
-		services: 100, nodes: crossZoneQuota - 1, speed: 10, maxMiB: 250, phases: []phase{create, join, pods, restart, idle, remove},
+		services: 100, nodes: crossZoneQuota - 1, speed: 10, maxMiB: 250, phases: []phase{create, join, pods, restart, idle, drift, remove},
 	},
 	{
 		name: "large", about: "1,000 Services, 5,000 nodes",
-		services: 1000, nodes: 5000, speed: 20, maxMiB: 250, phases: []phase{create, join, pods, restart, idle, remove},
+		services: 1000, nodes: 5000, speed: 20, maxMiB: 250, phases: []phase{create, join, pods, restart, idle, drift, remove},
 	},
 	{
 		name: "churn", about: "50 nodes replaced in a minute under 10 Services, in real time",
