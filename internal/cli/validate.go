@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -118,12 +119,14 @@ func locate(service *manifest.Service, problems nlb.Problems) []locatedProblem {
 	return located
 }
 
+var portName = regexp.MustCompile(`(?i)^\s*[a-z0-9-]*[a-z][a-z0-9-]*\s*$`)
+
 // gatewayProblems are those that hold whichever class, policy and port names the Gateway's implementation gives its Service.
 func gatewayProblems(service *v1.Service, capabilities nlb.Capabilities) nlb.Problems {
 	_, problems := new(parse.Config).Parse(service, capabilities)
 	return slices.DeleteFunc(problems, func(p *nlb.Problem) bool {
-		_, annotated := service.Annotations[p.Key]
-		mayNameAPort := strings.HasSuffix(p.Key, "healthcheck-port")
+		value, annotated := service.Annotations[p.Key]
+		mayNameAPort := p.Reason == nlb.ReasonInvalidValue && strings.HasSuffix(p.Key, "healthcheck-port") && portName.MatchString(value)
 		return !annotated || mayNameAPort || p.Reason != nlb.ReasonUnknownKey && (p.Severity != nlb.Refusal || p.Reason == nlb.ReasonConflict)
 	})
 }

@@ -159,6 +159,9 @@ spec:
 	mooring(t, gateway, "validate", "--strict", "-f", "-").expect(0, "1 Service checked, 0 problems")
 	mooring(t, strings.Replace(gateway, "internal", "intrnal", 1)+"      mooring.nlb/adresses: 10.0.1.22\n      mooring.nlb/retain: true\n", "validate", "-f", "-").
 		expect(1, `stdin:10: default/edge: refused: mooring.nlb/scheme="intrnal"`, "stdin:11: ", "write mooring.nlb/addresses", "stdin:12: ", "put it in quotes", "3 problems")
+	for slip, want := range map[string]string{`mooring.nlb/healthcheck-port: "80800"`: "neither a port number", "moring.nlb/healthcheck-port: status": "write mooring.nlb/healthcheck-port"} {
+		mooring(t, strings.Replace(gateway, "mooring.nlb/healthcheck-port: status-port", slip, 1), "validate", "-f", "-").expect(1, want, "1 problem")
+	}
 }
 
 func TestValidateSaysWhereLocalDoesNotShowTheClient(t *testing.T) {
