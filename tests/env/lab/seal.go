@@ -98,7 +98,7 @@ func Enter(commands ...string) error {
 		cmd.Env = append(cmd.Env, harness.BinDirVariable+"="+filepath.Dir(path))
 	}
 	if os.Getenv(largeVariable) != "" {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+		cmd.SysProcAttr = asRoot(0)
 	}
 	return handOver(cmd)
 }
@@ -120,11 +120,13 @@ func EnterAsRoot() error {
 		return fmt.Errorf("%w: real kubelets need root", ErrUnavailable)
 	}
 	cmd := inNewNamespaces(roleRoot)
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
-		Pdeathsig:  syscall.SIGKILL,
-	}
+	cmd.SysProcAttr = asRoot(syscall.CLONE_NEWPID)
 	return handOver(cmd)
+}
+
+// asRoot gives a process its own network and mounts, and maybe further namespaces, without a user namespace.
+func asRoot(further uintptr) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | further, Pdeathsig: syscall.SIGKILL}
 }
 
 func exit(err error) {
