@@ -129,7 +129,8 @@ func (z *zoneShare) before(other *zoneShare) bool {
 // rank is lowest for the candidate that should be chosen first.
 func rank(seed string, candidate Candidate) uint64 {
 	hash := fnv.New64a()
-	hash.Write([]byte(candidate.ID + seed))
+	hash.Write([]byte(candidate.ID))
+	hash.Write([]byte(seed))
 	rank := hash.Sum64() >> 2
 	if !candidate.Needed {
 		rank |= 1 << 63

@@ -106,8 +106,8 @@ func planAdoption(s *service, d decision) {
 // servesOthers reports whether the load balancer has healthy targets outside this cluster.
 func servesOthers(s *service) bool {
 	for _, group := range s.owned.TargetGroups {
-		for target, status := range group.Targets {
-			if at := s.candidates.Locate(target.ID); status.Health == nlb.Healthy && at.Node+at.Pod == "" {
+		for _, target := range group.Targets {
+			if at := s.candidates.Locate(target.ID); target.Health == nlb.Healthy && at.Node+at.Pod == "" {
 				return true
 			}
 		}

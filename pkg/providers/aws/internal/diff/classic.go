@@ -74,10 +74,11 @@ func keepClassic(s *service, published bool) {
 	if check != elb.Check {
 		s.plan.Add(op.SetClassicCheck{ClassicName: op.ClassicName(elb.Name), Check: check})
 	}
-	registered := &model.TargetGroup{Targets: model.Targets{}}
+	var instances []model.Target
 	for id, status := range elb.Instances {
-		registered.Targets[nlb.TargetRef{ID: id, Port: held[0].NodePort}] = &status
+		instances = append(instances, model.Target{TargetRef: nlb.TargetRef{ID: id, Port: held[0].NodePort}, TargetStatus: &status})
 	}
+	registered := &model.TargetGroup{Targets: model.Targets{}.With(instances...)}
 	var wanted []string
 	for _, target := range s.candidates.Wanted(s.plan, held[0], registered) {
 		wanted = append(wanted, target.ID)

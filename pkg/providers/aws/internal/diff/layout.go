@@ -95,10 +95,10 @@ func (z zonesServing) Unmet(s *model.Snapshot) string {
 	for _, group := range s.TargetGroups.Where(z.lb.Uses) {
 		s.Need(model.TargetHealth, group.ID, false)
 		unchecked, healthy := map[string]bool{}, map[string]bool{}
-		for target, status := range group.Targets {
-			if zone := z.candidates.Locate(target.ID).Zone; status.Health == nlb.Healthy {
+		for _, target := range group.Targets {
+			if zone := z.candidates.Locate(target.ID).Zone; target.Health == nlb.Healthy {
 				healthy[zone] = true
-			} else if status.Health == nlb.Registering || status.Detail == "Target.NotInUse" {
+			} else if target.Health == nlb.Registering || target.Detail == "Target.NotInUse" {
 				unchecked[zone] = true
 			}
 		}

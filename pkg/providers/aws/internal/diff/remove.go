@@ -125,7 +125,7 @@ func planRetention(s *service, lb *model.LoadBalancer) {
 		// Another Service may be given the same node port.
 		s.snap.Need(model.TargetHealth, group.ID, !group.HealthAsOf.IsZero())
 		var emptied *op.Operation
-		if registered := slices.DeleteFunc(group.Targets.Sorted(), func(t nlb.TargetRef) bool {
+		if registered := slices.DeleteFunc(group.Targets.Refs(), func(t nlb.TargetRef) bool {
 			return !group.Targets.Has(t) || group.Tags.Has(ownership.SharedTargets) && !s.req.Registered.Has(t)
 		}); len(registered) > 0 {
 			emptied = s.plan.Add(op.Deregister{GroupRef: op.GroupRef{Group: group.Ref(), Port: group.Name}, Targets: registered})

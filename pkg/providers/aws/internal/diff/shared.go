@@ -195,7 +195,7 @@ func planRegistered(s *service) {
 	}
 	for _, group := range s.shared {
 		now.Groups = append(now.Groups, group.ID)
-		for target := range group.Targets {
+		for _, target := range group.Targets.Refs() {
 			if s.candidates.Owns(group, target) {
 				note(group.ID, target)
 			}
@@ -227,7 +227,7 @@ func planRegistered(s *service) {
 
 // leaveGroup returns the Service's targets that the group still holds. The nodes' rules go once those have drained.
 func leaveGroup(s *service, group *model.TargetGroup) []nlb.TargetRef {
-	ours := slices.DeleteFunc(group.Targets.Sorted(), func(t nlb.TargetRef) bool { return !s.req.Registered.Has(t) })
+	ours := slices.DeleteFunc(group.Targets.Refs(), func(t nlb.TargetRef) bool { return !s.req.Registered.Has(t) })
 	lb := s.snap.LoadBalancers.Get(group.LoadBalancer)
 	joined := lb != nil && group.Tags.Has(ownership.SharedTargets) && !slices.ContainsFunc(s.shared, func(other *model.TargetGroup) bool { return other.LoadBalancer == lb.ID })
 	switch registered := slices.DeleteFunc(slices.Clone(ours), func(t nlb.TargetRef) bool { return !group.Targets.Has(t) }); {

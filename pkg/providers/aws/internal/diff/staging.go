@@ -30,8 +30,8 @@ func hasPort(spec *nlb.Spec, number int32) bool {
 }
 
 func count(group *model.TargetGroup, health nlb.Health) (n int) {
-	for _, status := range group.Targets {
-		if status.Health == health {
+	for _, target := range group.Targets {
+		if target.Health == health {
 			n++
 		}
 	}
@@ -79,7 +79,7 @@ func drainPreviousGroup(s *service, want *desired, group *model.TargetGroup) boo
 		targets.IsShared(s.req, group) {
 		return false
 	}
-	if registered := slices.DeleteFunc(group.Targets.Sorted(), func(t nlb.TargetRef) bool { return !group.Targets.Has(t) }); len(registered) > 0 {
+	if registered := slices.DeleteFunc(group.Targets.Refs(), func(t nlb.TargetRef) bool { return !group.Targets.Has(t) }); len(registered) > 0 {
 		s.plan.Add(op.Deregister{GroupRef: op.GroupRef{Group: group.Ref(), Port: group.Name}, Targets: registered})
 		return true
 	}

@@ -77,10 +77,10 @@ func describeTargets(s *service, group *model.TargetGroup, listener *nlb.Listene
 	listener.Check, listener.Pods, listener.Targets = group.Check, group.Pods, make([]nlb.TargetState, 0, len(group.Targets))
 	listener.Gate = lbcGate(group)
 	shared := targets.IsShared(s.req, group)
-	for _, target := range group.Targets.Sorted() {
-		if status, at := group.Targets[target], s.candidates.Locate(target.ID); !shared || s.candidates.Owns(group, target) {
+	for _, target := range group.Targets {
+		if at := s.candidates.Locate(target.ID); !shared || s.candidates.Owns(group, target.TargetRef) {
 			listener.Targets = append(listener.Targets, nlb.TargetState{
-				ID: target.ID, Port: target.Port, Node: at.Node, Pod: at.Pod, Zone: at.Zone, Health: status.Health, Detail: status.Detail,
+				ID: target.ID, Port: target.Port, Node: at.Node, Pod: at.Pod, Zone: at.Zone, Health: target.Health, Detail: target.Detail,
 			})
 		}
 	}

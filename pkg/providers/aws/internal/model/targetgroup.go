@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -31,7 +30,7 @@ type TargetGroup struct {
 // SetTargets replaces the targets of a group that is not shared yet.
 func (g *TargetGroup) SetTargets(targets Targets) {
 	g.Targets, g.TargetPorts = targets, nil
-	for target := range targets {
+	for _, target := range targets {
 		if i, known := slices.BinarySearch(g.TargetPorts, target.Port); !known {
 			g.TargetPorts = slices.Insert(g.TargetPorts, i, target.Port)
 		}
@@ -45,8 +44,15 @@ type Shape struct {
 	Pods, IPv6 bool
 }
 
-// Targets are a group's targets. A large cluster has a million, so they share their statuses.
-type Targets map[nlb.TargetRef]*TargetStatus
+// Targets are a group's targets, sorted. A large cluster has half a million, so they
+// are a slice rather than a map, and share their statuses.
+type Targets []Target
+
+// Target is one that AWS lists.
+type Target struct {
+	nlb.TargetRef
+	*TargetStatus
+}
 
 // TargetStatus is what AWS says of a target.
 type TargetStatus struct {
@@ -56,10 +62,17 @@ type TargetStatus struct {
 	WrittenAt time.Time
 }
 
+// With returns a copy in which some targets are added or replaced. It is never nil.
+func (t Targets) With(others ...Target) Targets {
+	all := append(append(make(Targets, 0, len(others)+len(t)), others...), t...)
+	slices.SortStableFunc(all, func(a, b Target) int { return CompareTargets(a.TargetRef, b.TargetRef) })
+	return slices.CompactFunc(all, func(a, b Target) bool { return a.TargetRef == b.TargetRef })
+}
+
 // Health is empty for a target that is not listed.
 func (t Targets) Health(target nlb.TargetRef) nlb.Health {
-	if status := t[target]; status != nil {
-		return status.Health
+	if i, listed := slices.BinarySearchFunc(t, target, func(a Target, b nlb.TargetRef) int { return CompareTargets(a.TargetRef, b) }); listed {
+		return t[i].Health
 	}
 	return ""
 }
@@ -70,8 +83,14 @@ func (t Targets) Has(target nlb.TargetRef) bool {
 	return health != "" && health != nlb.Draining
 }
 
-// Sorted lists the targets, draining ones included.
-func (t Targets) Sorted() []nlb.TargetRef { return slices.SortedFunc(maps.Keys(t), CompareTargets) }
+// Refs lists the targets, draining ones included.
+func (t Targets) Refs() []nlb.TargetRef {
+	refs := make([]nlb.TargetRef, len(t))
+	for i, target := range t {
+		refs[i] = target.TargetRef
+	}
+	return refs
+}
 
 // CompareTargets orders targets by ID and port.
 func CompareTargets(a, b nlb.TargetRef) int {

@@ -103,10 +103,10 @@ func (a PutListener) Apply(region *model.Region, now time.Time) {
 	attach(region, group.ID, lb.ID, now)
 	edit(&region.TargetGroups, a.Group, now, func(g *model.TargetGroup) {
 		// Checks begin with the listener.
-		g.Targets = maps.Clone(g.Targets)
-		for target, status := range g.Targets {
-			if status.Health != nlb.Draining && status.Health != nlb.Registering {
-				g.Targets[target] = &model.TargetStatus{Health: nlb.Registering, WrittenAt: status.WrittenAt}
+		g.Targets = slices.Clone(g.Targets)
+		for i, target := range g.Targets {
+			if target.Health != nlb.Draining && target.Health != nlb.Registering {
+				g.Targets[i].TargetStatus = &model.TargetStatus{Health: nlb.Registering, WrittenAt: target.WrittenAt}
 			}
 		}
 	})

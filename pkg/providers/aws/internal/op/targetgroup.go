@@ -2,7 +2,6 @@ package op
 
 import (
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/mooring-nlb/mooring/internal/words"
@@ -107,12 +106,9 @@ func (a Deregister) Apply(region *model.Region, now time.Time) {
 
 func (r GroupRef) setHealth(region *model.Region, targets []nlb.TargetRef, health nlb.Health, now time.Time) {
 	status := &model.TargetStatus{Health: health, WrittenAt: now}
-	edit(&region.TargetGroups, r.Group, now, func(group *model.TargetGroup) {
-		all := make(model.Targets, len(group.Targets))
-		maps.Copy(all, group.Targets)
-		for _, target := range targets {
-			all[target] = status
-		}
-		group.SetTargets(all)
-	})
+	changed := make([]model.Target, len(targets))
+	for i, target := range targets {
+		changed[i] = model.Target{TargetRef: target, TargetStatus: status}
+	}
+	edit(&region.TargetGroups, r.Group, now, func(group *model.TargetGroup) { group.SetTargets(group.Targets.With(changed...)) })
 }

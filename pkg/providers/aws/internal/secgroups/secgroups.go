@@ -248,8 +248,8 @@ func (p Planner) livePorts(lb *model.LoadBalancer) []Port {
 		port := Port{Number: listener.Port, Protocol: listener.Protocol}
 		if group := p.Owned.TargetGroups.Get(listener.Group); group != nil {
 			port.Group, port.Check, port.SeesClient = group.Shape, group.Check, group.Attributes[model.PreserveClientIP] != "false"
-			for target, status := range group.Targets {
-				if status.Health != nlb.Draining && !slices.Contains(port.TargetPorts, target.Port) {
+			for _, target := range group.Targets {
+				if target.Health != nlb.Draining && !slices.Contains(port.TargetPorts, target.Port) {
 					port.TargetPorts = append(port.TargetPorts, target.Port)
 				}
 			}

@@ -147,11 +147,12 @@ func (p Planner) CloseShared(wanted []model.Traffic, needsGroup bool) (deletions
 func (p Planner) closeGroup(shared *model.SecurityGroup, wanted []model.Traffic, needsGroup, withLBC bool) *op.Operation {
 	s := p.Snapshot
 	var revoked []*op.Operation
+	needed := rulesFrom(shared.ID, wanted)
 	for _, group := range s.SecurityGroups {
 		ours := group.Ingress.Where(func(r model.Rule) bool {
 			return r.Group == shared.ID && (r.Description == NodeRule || withLBC && isWritten(r))
 		})
-		spare := ours.Minus(rulesFrom(shared.ID, wanted))
+		spare := ours.Minus(needed)
 		if len(spare) == 0 || p.Settings.LeaveNodeRules && (needsGroup || carried(s, shared.ID)) {
 			continue
 		}

@@ -43,6 +43,16 @@ func (x *nodeIndex) lookUp(ctx context.Context, nodes []nlb.Node) (model.Nodes, 
 	return paired, err
 }
 
+// shareID returns a node's own copy of its instance ID, so that a thousand target groups hold one.
+func (x *nodeIndex) shareID(id string) string {
+	if p := x.last.Load(); p != nil {
+		if i, isNode := p.ByID[id]; isNode {
+			return p.IDs[i]
+		}
+	}
+	return id
+}
+
 func pair(nodes []nlb.Node) *pairing {
 	p := &pairing{nodes: nodes, Nodes: model.Nodes{
 		IDs: make([]string, len(nodes)), ByName: make(map[string]int, len(nodes)), ByID: make(map[string]int, len(nodes)),

@@ -32,10 +32,10 @@ type reader struct {
 	tagging *semaphore.Weighted
 }
 
-func newReader(cloud *api.Cloud, c *cache, instances *instances.Cache, kubernetes dynamic.Interface) *reader {
+func newReader(cloud *api.Cloud, c *cache, nodes *nodeIndex, kubernetes dynamic.Interface) *reader {
 	r := &reader{
-		cache: c, elb: newELBReader(cloud, c), ec2: newEC2Reader(cloud, c), classic: classicAPI{cloud, c},
-		lbc: &lbcAPI{client: kubernetes}, instances: instances, tagging: semaphore.NewWeighted(1),
+		cache: c, elb: newELBReader(cloud, c, nodes), ec2: newEC2Reader(cloud, c), classic: classicAPI{cloud, c},
+		lbc: &lbcAPI{client: kubernetes}, instances: nodes.instances, tagging: semaphore.NewWeighted(1),
 	}
 	r.progress = newProvisioningReader(r.elb)
 	for i := range r.listing {

@@ -33,13 +33,14 @@ func isNotFound(err error) bool {
 type elbReader struct {
 	cloud         *api.Cloud
 	cache         *cache
+	nodes         *nodeIndex
 	loadBalancers *batch.Batcher[string, *model.LoadBalancer]
 	groups        *batch.Batcher[string, *model.TargetGroup]
 	tags          *batch.Batcher[string, model.Tags]
 }
 
-func newELBReader(cloud *api.Cloud, c *cache) *elbReader {
-	r := &elbReader{cloud: cloud, cache: c}
+func newELBReader(cloud *api.Cloud, c *cache, nodes *nodeIndex) *elbReader {
+	r := &elbReader{cloud: cloud, cache: c, nodes: nodes}
 	r.loadBalancers = batch.New(arnsPerCall, skipMissing(func(ctx context.Context, arns []string) (map[string]*model.LoadBalancer, error) {
 		return r.describeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerArns: arns})
 	}))
@@ -451,13 +452,14 @@ func (r *elbReader) readTargets(ctx context.Context, arn string) error {
 		return err
 	}
 	r.editGroup(arn, func(group *model.TargetGroup) {
-		found := targetsFrom(out.TargetHealthDescriptions, group.Port)
-		for target, ours := range group.Targets {
-			if model.Recent(ours.WrittenAt, began) && group.Targets.Has(target) != found.Has(target) {
-				found[target] = ours
+		found := targetsFrom(out.TargetHealthDescriptions, group.Port, r.nodes.shareID)
+		var unseen []model.Target
+		for _, ours := range group.Targets {
+			if model.Recent(ours.WrittenAt, began) && group.Targets.Has(ours.TargetRef) != found.Has(ours.TargetRef) {
+				unseen = append(unseen, ours)
 			}
 		}
-		group.SetTargets(found)
+		group.SetTargets(found.With(unseen...))
 		group.HealthAsOf = began
 	})
 	return nil

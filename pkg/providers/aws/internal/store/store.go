@@ -38,10 +38,10 @@ type Store struct {
 
 // New returns a store that has read nothing. kubernetes may be nil.
 func New(cloud *api.Cloud, cluster ownership.Cluster, instances *instances.Cache, kubernetes dynamic.Interface) *Store {
-	c := newCache()
-	r := newReader(cloud, c, instances, kubernetes)
+	c, nodes := newCache(), &nodeIndex{instances: instances}
+	r := newReader(cloud, c, nodes, kubernetes)
 	return &Store{
-		cloud: cloud, cluster: cluster, cache: c, reader: r, nodes: &nodeIndex{instances: instances}, visibility: newVisibility(cloud, c, r.elb),
+		cloud: cloud, cluster: cluster, cache: c, reader: r, nodes: nodes, visibility: newVisibility(cloud, c, r.elb),
 		started: time.Now(), memories: map[nlb.Owner]*memory{},
 	}
 }

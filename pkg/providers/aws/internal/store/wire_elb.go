@@ -232,14 +232,14 @@ var healthOf = map[elbtypes.TargetHealthStateEnum]nlb.Health{
 	elbtypes.TargetHealthStateEnumUnused:            nlb.Unused,
 }
 
-func targetsFrom(descriptions []elbtypes.TargetHealthDescription, groupPort int32) model.Targets {
-	found, statuses := make(model.Targets, len(descriptions)), map[model.TargetStatus]*model.TargetStatus{}
+func targetsFrom(descriptions []elbtypes.TargetHealthDescription, groupPort int32, shareID func(string) string) model.Targets {
+	found, statuses := make([]model.Target, 0, len(descriptions)), map[model.TargetStatus]*model.TargetStatus{}
 	for _, description := range descriptions {
 		target, health := description.Target, description.TargetHealth
 		if target == nil || health == nil || health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered {
 			continue
 		}
-		ref := nlb.TargetRef{ID: intern(aws.ToString(target.Id)), Port: cmp.Or(aws.ToInt32(target.Port), groupPort)}
+		ref := nlb.TargetRef{ID: shareID(aws.ToString(target.Id)), Port: cmp.Or(aws.ToInt32(target.Port), groupPort)}
 		if address := parseAddress(target.Id); address.IsValid() {
 			ref.ID = address.String()
 		}
@@ -247,7 +247,7 @@ func targetsFrom(descriptions []elbtypes.TargetHealthDescription, groupPort int3
 		if statuses[status] == nil {
 			statuses[status] = new(status)
 		}
-		found[ref] = statuses[status]
+		found = append(found, model.Target{TargetRef: ref, TargetStatus: statuses[status]})
 	}
-	return found
+	return model.Targets{}.With(found...)
 }

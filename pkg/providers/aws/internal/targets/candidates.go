@@ -93,7 +93,7 @@ func (c *Candidates) Locate(id string) Location {
 
 // NoneListed reports whether a group holds nodes, and EC2 lists the instance of none of them.
 func (c *Candidates) NoneListed(group *model.TargetGroup) (none bool) {
-	for target := range group.Targets {
+	for _, target := range group.Targets {
 		if i, isNode := c.snapshot.Nodes.ByID[target.ID]; isNode {
 			if none = c.snapshot.Nodes.Instances[i] == nil; !none {
 				break

@@ -89,10 +89,9 @@ func (r *Registration) diff() {
 		}
 		wanted[t.TargetRef] = true
 	}
-	for target, status := range r.Group.Targets {
-		if !wanted[target] && status.Health != nlb.Draining {
-			r.remove = append(r.remove, target)
+	for _, target := range r.Group.Targets {
+		if !wanted[target.TargetRef] && target.Health != nlb.Draining {
+			r.remove = append(r.remove, target.TargetRef)
 		}
 	}
-	slices.SortFunc(r.remove, model.CompareTargets)
 }

@@ -33,8 +33,8 @@ func (c *Candidates) room(quotas model.Quotas, lb *model.LoadBalancer, crossZone
 		}
 		wasCrossZone = wasCrossZone || r.Group.Attributes.On(model.CrossZone)
 		before := total
-		for target, status := range r.Group.Targets {
-			if status.Health != nlb.Draining {
+		for _, target := range r.Group.Targets {
+			if target.Health != nlb.Draining {
 				total++
 				perZone[c.Locate(target.ID).Zone]++
 			}
@@ -93,7 +93,7 @@ func (c *Candidates) fit(lb *model.LoadBalancer, q room, registrations []*Regist
 	total, perZone, perGroup := 0, map[string]int{}, map[*model.TargetGroup]int{}
 	for _, group := range c.snapshot.TargetGroups {
 		if lb.Uses(group) || slices.ContainsFunc(registrations, func(r *Registration) bool { return r.Group == group }) {
-			for target := range group.Targets {
+			for _, target := range group.Targets {
 				perZone[c.Locate(target.ID).Zone]++
 			}
 			total, perGroup[group] = total+len(group.Targets), len(group.Targets)
@@ -111,7 +111,7 @@ func (c *Candidates) fit(lb *model.LoadBalancer, q room, registrations []*Regist
 				continue
 			}
 			t := queues[i][turn]
-			if _, counted := r.Group.Targets[t.TargetRef]; !counted {
+			if counted := r.Group.Targets.Health(t.TargetRef) != ""; !counted {
 				// A target that has left the cluster could be in any zone.
 				inZone := perZone[t.Zone] + perZone[""]
 				if total >= q.total || t.Zone != "" && inZone >= q.perZone || perGroup[r.Group] >= q.perGroup {

@@ -42,7 +42,7 @@ func TestRegistration(t *testing.T) {
 		}
 		s.TargetGroups = s.TargetGroups.With(group)
 		c.arrange(given{s, req, &quotas, func(id string, port int32, health nlb.Health) {
-			group.Targets[nlb.TargetRef{ID: id, Port: port}] = &model.TargetStatus{Health: health}
+			group.Targets = group.Targets.With(model.Target{TargetRef: nlb.TargetRef{ID: id, Port: port}, TargetStatus: &model.TargetStatus{Health: health}})
 		}})
 		var plan op.Plan
 		candidates := targets.Find(s, modeltest.Settings, modeltest.Cluster, req, s.TargetGroups)
