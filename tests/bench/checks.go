@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/mooring-nlb/mooring/tests/sim/awssim"
 )
 
@@ -51,6 +53,18 @@ func (b *bench) await(ctx context.Context, quiet time.Duration, check func() err
 			}
 		}
 	}
+}
+
+// awaitIdleCPU lets the controller finish planning for a change that needed no call.
+func (b *bench) awaitIdleCPU(ctx context.Context) error {
+	const interval = 2 * time.Second
+	var before usage
+	return wait.PollUntilContextTimeout(ctx, interval, 5*time.Minute, true, func(context.Context) (bool, error) {
+		now, err := readUsage(b.controller.PID())
+		used := now.cpu - before.cpu
+		before = now
+		return used < interval/10, err
+	})
 }
 
 // checkServing wants each Service to have an address and one balancer, whose

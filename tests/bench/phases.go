@@ -76,6 +76,11 @@ func (b *bench) measure(ctx context.Context, p phase) (result, error) {
 	if err := sleep(ctx, pause); err != nil {
 		return result{}, err
 	}
+	if p.name == pods.name {
+		if err := b.awaitIdleCPU(ctx); err != nil {
+			return result{}, err
+		}
+	}
 	pid := b.controller.PID()
 	before, err := readUsage(pid)
 	if err != nil {
