@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -93,16 +92,20 @@ func (a *auditor) startDrifted() {
 	if !ok {
 		return
 	}
-	owners, shared := provider.Drifted()
-	if len(owners) == 0 && !shared {
-		return
+	owners, sharedHasDrifted := provider.Drifted()
+	// These go first, or they would wait behind every other Service.
+	for _, owner := range owners {
+		if one := a.states.get(services.Key(owner)); one != nil {
+			a.states.update(one, func(shared *shared) { shared.mayHaveDrifted = true })
+			a.queue.Add(services.Key(owner), queue.Targets)
+		}
 	}
-	a.states.each(func(key cache.ObjectName, one *state) {
-		if shared || slices.ContainsFunc(owners, func(owner nlb.Owner) bool { return services.Key(owner) == key }) {
+	if sharedHasDrifted {
+		a.states.each(func(key cache.ObjectName, one *state) {
 			one.shared.mayHaveDrifted = true
 			a.queue.Add(key, queue.Targets)
-		}
-	})
+		})
+	}
 }
 
 func (a *auditor) startDue(period time.Duration) {

@@ -13,7 +13,7 @@ import (
 )
 
 // repairs are the calls that undo harm, which makes a listener for each of three Services.
-var repairs = map[string]int{"CreateListener": 3, "CreateTargetGroup": 1, "CreateLoadBalancer": 1, "RevokeSecurityGroupIngress": 1}
+var repairs = map[string]int{"CreateListener": 3, "CreateTargetGroup": 1, "CreateLoadBalancer": 1, "RevokeSecurityGroupIngress": 2}
 
 // runDrift changes the account by hand at the worst moment, just after the controller has listed it. It follows idle, which turns audits on.
 func runDrift(ctx context.Context, b *bench, r *result) error {
@@ -47,7 +47,8 @@ func runDrift(ctx context.Context, b *bench, r *result) error {
 	return b.await(ctx, 0, b.checkServing)
 }
 
-// harm deletes a listener, a target group and a load balancer, and opens a security group, each of another Service.
+// harm deletes a listener, a target group and a load balancer, each of another Service,
+// and opens a fourth's security group and the one that all share.
 func harm(sim *awssim.Sim) error {
 	account := sim.Snapshot()
 	all := account.Balancers

@@ -313,3 +313,31 @@ func TestDeletionPollsLittleWhileAWSHoldsTheInterfaces(t *testing.T) {
 		expectCalls(w, "deleting ten Services", 59)
 	})
 }
+
+// A rule in the group that all load balancers have would get past every Service's source ranges.
+func TestARuleAddedToAnyGroupOfALoadBalancerIsRevoked(t *testing.T) {
+	for name, edit := range map[string]virtual.Change{"in order": internal, "with a refused edit": with(nlb.SchemeKey, "intrnal")} {
+		t.Run(name, func(t *testing.T) {
+			awsworld.RunWith(t, paced, func(w *world) {
+				w.Start()
+				names := createMany(w, "web-", 3, 1, internal, virtual.SourceRanges("192.0.2.0/24"))
+				awaitReady(w, names)
+				for _, name := range names {
+					w.Edit(name, edit)
+				}
+				w.Pass(time.Minute)
+				opened, groups := awssim.Rule{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: cidr("0.0.0.0/0")}, w.Balancer("web-1").SecurityGroups
+				w.Equal("groups", len(groups), 2)
+				for _, id := range groups {
+					w.Sim.AddIngress(id, opened)
+				}
+				w.Sim.ResetCalls()
+				w.Pass(5 * time.Minute)
+				for _, group := range w.Sim.Snapshot().SecurityGroups {
+					w.Equal(group.Name+" is open", slices.Contains(groups, group.ID) && slices.ContainsFunc(group.Ingress, func(r awssim.Rule) bool { return r.CIDR == opened.CIDR }), false)
+				}
+				w.Equal("writes", len(w.Sim.Calls().Writes()), 2)
+			})
+		})
+	}
+}

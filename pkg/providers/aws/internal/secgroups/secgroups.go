@@ -178,6 +178,9 @@ func (p Planner) Upkeep(live []*model.LoadBalancer, nodeGroups []*model.Security
 	for _, group := range p.Owned.SecurityGroups {
 		p.narrowOwn(group)
 	}
+	if len(admitted) > 0 {
+		p.closeSharedToClients()
+	}
 	switch {
 	case p.Settings.LeaveNodeRules:
 	case slices.ContainsFunc(live, byCIDR):

@@ -86,7 +86,16 @@ func (p Planner) openShared(d Desired, result *Result, after *op.Operation) []mo
 	}
 	result.Groups = append(result.Groups, group.Ref())
 	p.allowOut(group, d.Ports, result, exists)
+	p.closeSharedToClients()
 	return p.admitTargets(d, group, result, exists)
+}
+
+// closeSharedToClients revokes the shared group's inbound rules, each of which would
+// admit its clients to every load balancer, whatever the source ranges.
+func (p Planner) closeSharedToClients() {
+	if group := p.Cluster.SharedGroup(p.Snapshot.Region); group != nil && len(group.Ingress) > 0 && !p.Snapshot.Nodes.Carry(group.ID) {
+		p.revoke(group, group.Ingress).Locks = []string{group.Name}
+	}
 }
 
 // admitTargets has the nodes admit a group to the Service's targets, and returns that traffic.
