@@ -130,9 +130,12 @@ bench: build-timescale ## Run the benchmark [BENCHFLAGS=...]
 	@$(FETCH) $(CLUSTER_TOOLS) $(if $(findstring --peers=false,$(BENCHFLAGS)),,$(filter-out tofu,$(PEER_TOOLS)) helm)
 	go run ./tests/bench $(BENCHFLAGS)
 
-bench-onprem: tools build ## Measure the providers lan and haproxy with real packets, as root [TESTFLAGS=-bench=regexp]
+# kube-proxy-newest is built from tests/tools/go.mod. The other tests run conda-forge's, which is older.
+KUBE_PROXY ?= kube-proxy-newest
+bench-onprem: tools build ## Measure the providers lan and haproxy with real packets, as root [TESTFLAGS=-bench=regexp KUBE_PROXY=kube-proxy]
 	@[ "$$(id -u)" = 0 ] || { echo "make bench-onprem needs root, for kube-proxy's rules of 1,000 Services." >&2; exit 1; }
-	MOORING_LAB_LARGE=1 go test -vet=off -p=1 -timeout=40m -run='^$$' -bench=. -benchtime=1x $(TESTFLAGS) ./tests/traffic/lanlab ./tests/traffic/haproxylab
+	@$(FETCH) $(KUBE_PROXY)
+	MOORING_LAB_LARGE=1 MOORING_LAB_KUBE_PROXY_BINARY=$(KUBE_PROXY) go test -vet=off -p=1 -timeout=40m -run='^$$' -bench=. -benchtime=1x $(TESTFLAGS) ./tests/traffic/lanlab ./tests/traffic/haproxylab
 
 install: build ## Install the commands and the kubectl plugin [PREFIX=~/.local]
 	install -d "$(DESTDIR)$(PREFIX)/bin"

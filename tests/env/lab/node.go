@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/mooring-nlb/mooring/tests/env/harness"
 )
+
+// proxyVariable names another build of kube-proxy for the nodes.
+const proxyVariable = "MOORING_LAB_KUBE_PROXY_BINARY"
 
 // NodeOptions describes a node. Name and Subnet are required.
 type NodeOptions struct {
@@ -90,7 +94,7 @@ func (n *Node) join(ctx context.Context, options NodeOptions) error {
 }
 
 func (n *Node) startProxy(ctx context.Context, nodeName string) error {
-	path, err := harness.Tool("kube-proxy")
+	path, err := harness.Tool(cmp.Or(os.Getenv(proxyVariable), "kube-proxy"))
 	if err != nil {
 		return err
 	}
