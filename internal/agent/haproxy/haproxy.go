@@ -82,16 +82,16 @@ func (h *haproxy) apply(ctx context.Context, wanted *agent.State, lastGood agent
 	}
 	result := applied{process: running}
 	config, err := h.checkedConfig(ctx, input{wanted.Addresses, lastGood, wanted.Targets(), local}, &result)
-	if err == nil {
-		err = h.install(config, running)
-	}
-	if err != nil || running == nil {
+	if err != nil {
 		return result, err
+	}
+	if running == nil {
+		return result, h.install(config, nil)
 	}
 
 	h.leavers.note(config, running)
 	var reloadErr error
-	if running.shape != config.shape() {
+	if running.shape != h.checked {
 		reloadErr = h.reload(ctx, config, &result)
 	}
 	changed, err := h.syncServers(ctx, config, result.process)
@@ -103,6 +103,10 @@ func (h *haproxy) apply(ctx context.Context, wanted *agent.State, lastGood agent
 		for ip := range result.good {
 			result.faults.add(ip, reloadErr)
 		}
+	}
+	// The files come last, so that a change of nodes does not wait for the disk.
+	if err := h.install(config, result.process); err != nil {
+		return result, err
 	}
 	if changed {
 		if current, err := h.runtime.inspect(ctx); err == nil {
@@ -216,6 +220,9 @@ func (h *haproxy) install(config haproxyConfig, running *process) error {
 func (h *haproxy) reload(ctx context.Context, config haproxyConfig, result *applied) error {
 	if h.failed.shape == config.shape() && time.Since(h.failed.at) < reloadBackOff {
 		return h.failed.err
+	}
+	if err := h.install(config, result.process); err != nil {
+		return err
 	}
 	current, err := reload(ctx, h.master, h.runtime, result.process)
 	if err != nil {

@@ -104,7 +104,8 @@ func (s serverStatus) isWithdrawn() bool {
 
 // inspect asks both questions on one connection, so one worker answers them.
 func (s socket) inspect(ctx context.Context) (*process, error) {
-	reply, err := s.send(ctx, "show info", "show stat")
+	const frontendsAndServers = "show stat -1 5 -1"
+	reply, err := s.send(ctx, "show info", frontendsAndServers)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +158,7 @@ func (p *process) parseStats(table string) error {
 		}
 		if name == "FRONTEND" {
 			p.connections[section], _ = strconv.Atoi(row[column["scur"]])
-		} else if name != "BACKEND" {
+		} else {
 			address, _ := netip.ParseAddrPort(row[column["addr"]])
 			p.sections[section][name] = serverStatus{
 				address: address,

@@ -50,8 +50,8 @@ func BenchmarkNewNode(b *testing.B) {
 func timeNewNode(b *testing.B, name string, services int) time.Duration {
 	host, err := site.AddHost(name, lab.B)
 	harness.Check(b, err)
-	// The last node's health reports are not this one's cost.
-	time.Sleep(20 * time.Second)
+	// The controller gathers nodes that join within a minute, and the last one's health reports are not this one's cost.
+	time.Sleep(time.Minute)
 	start := time.Now()
 	_, err = site.Cluster.AddNode(b.Context(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -70,5 +70,9 @@ func timeNewNode(b *testing.B, name string, services int) time.Duration {
 			return strings.Count(string(servers), " "+api.NameOf(host.IPv4)+" "+host.IPv4.String()+" ") >= services, errors.Join(writeErr, readErr)
 		}))
 	}
-	return time.Since(start)
+	taken := time.Since(start)
+	// Each node is checked for every Service, so one that stayed would slow the next measurement.
+	_, err = site.Cluster.Kubectl(b.Context(), "label", "node", name, corev1.LabelNodeExcludeBalancers+"=true")
+	harness.Check(b, err)
+	return taken
 }
