@@ -130,17 +130,21 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 	flow := func(start nft.Rule) nft.Rule { return start.Load(r.flow...).LoadValue(nft.Mark) }
 	laterFragment, moreFragments := r.fragmentMatches()
 	isError, quoted := r.icmpError()
+	closing := []expr.Any{remember(r.closing, briefTimeout), remember(r.flows, briefTimeout)}
 	return map[string][]nft.Rule{
 		r.chain("service"): {
 			rule.Load(nft.SourceMAC).In(peers).Do(expr.VerdictAccept),
 			laterFragment.Load(r.fragment...).Map(r.fragments, nft.ValueRegister).Then(setMark).Goto(deliver),
+			ip.Load(r.Destination, nft.Protocol, nft.Port).Map(r.ports, unix.NFT_REG_VERDICT),
 			// Path MTU discovery has to reach the node that sent the large packet.
 			isError.Load(quoted...).Map(r.flows, nft.ValueRegister).Then(setMark).Goto(deliver),
-			ip.Load(r.Destination, nft.Protocol, nft.Port).Map(r.ports, unix.NFT_REG_VERDICT),
 			rule.Do(expr.VerdictDrop),
 		},
 		// recall returns with the mark of a known UDP flow, and for a new flow with none.
 		r.chain("recall"): {
+			// Most packets are from the middle of a known connection, and need this rule alone.
+			ip.Continues().Load(r.flow...).NotIn(r.inherited).NotIn(r.closing).Map(r.flows, nft.ValueRegister).Then(setMark).
+				LoadValue(nft.Mark).Then(remember(r.flows, tcpTimeout)).Goto(deliver),
 			rule.Then(clearMark...),
 			rule.Opens(expr.CmpOpEq).Do(expr.VerdictReturn),
 			ip.Load(r.flow...).Map(r.inherited, nft.ValueRegister).Then(setMark).Jump(r.chain("record")),
@@ -148,17 +152,12 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 			// The wrong node would reset the connection. The client repeats the packet, and by then its node is known.
 			ip.TCP().Load(r.Destination).In(r.settling).Do(expr.VerdictDrop),
 		},
-		r.chain("record"): {
-			flow(ip).Then(forget(r.inherited)),
-			ip.Load(r.flow...).Then(forget(r.closing)),
-			flow(ip).Then(forget(r.flows)),
-			flow(ip).Then(remember(r.flows, briefTimeout)),
-		},
+		r.chain("record"): {flow(ip).Then(forget(r.inherited), forget(r.closing), forget(r.flows), remember(r.flows, briefTimeout))},
 		r.chain("assign"): {rule.Jump(r.chain("record")), rule.Goto(deliver)},
 		r.chain("track"): {
 			flow(ip.UDP()).Then(remember(r.flows, udpTimeout)).Goto(deliver),
-			ip.Closes().Load(r.flow...).Then(remember(r.closing, briefTimeout)),
-			flow(ip.Load(r.flow...).In(r.closing).Load(r.flow...).Then(remember(r.closing, briefTimeout))).Then(remember(r.flows, briefTimeout)).Goto(deliver),
+			flow(ip.Closes()).Then(closing...).Goto(deliver),
+			flow(ip).In(r.closing).Then(closing...).Goto(deliver),
 			flow(ip.TCP()).Then(remember(r.flows, tcpTimeout)),
 			rule.Goto(deliver),
 		},

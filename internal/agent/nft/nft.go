@@ -176,6 +176,11 @@ func (r Rule) Opens(op expr.CmpOp) Rule {
 	return r.TCP().Masked(tcpFlags, []byte{syn | ack}, op, []byte{syn})
 }
 
+// Continues matches a packet that neither opens nor ends a TCP connection.
+func (r Rule) Continues() Rule {
+	return r.TCP().Masked(tcpFlags, []byte{syn | fin | rst}, expr.CmpOpEq, []byte{0})
+}
+
 // Closes matches a packet that ends a TCP connection.
 func (r Rule) Closes() Rule { return r.TCP().HasAny(tcpFlags, fin|rst) }
 
