@@ -20,7 +20,7 @@ const fwdDevice, fwdAddress, fwdFamily = 1, 2, 3
 // changes nothing in the packet but its TTL. Package nftables lacks this one expression.
 func (r *rules) forwardRule(e *netlink.AttributeEncoder) error {
 	const hopRegister, deviceRegister = unix.NFT_REG32_04, unix.NFT_REG32_08
-	for _, step := range rule.Of(r.Family).Load(hopKey...).Map(r.hops, hopRegister).Load(hopKey...).Map(r.devices, deviceRegister).Then(clearMark...) {
+	for _, step := range rule.Load(hopKey...).Map(r.hops, hopRegister).Load(hopKey...).Map(r.devices, deviceRegister).Then(clearMark...) {
 		e.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(byte(table.Family), step) })
 	}
 	family := uint32(unix.NFPROTO_IPV4)

@@ -128,6 +128,9 @@ func linkRules() []nft.Rule {
 func (r *rules) fixedChains() map[string][]nft.Rule {
 	ip, deliver := rule.Of(r.Family), r.chain("deliver")
 	flow := func(start nft.Rule) nft.Rule { return start.Load(r.flow...).LoadValue(nft.Mark) }
+	known := func(start nft.Rule) nft.Rule {
+		return start.Load(r.flow...).NotIn(r.inherited).Map(r.flows, nft.ValueRegister).Then(setMark).LoadValue(nft.Mark)
+	}
 	laterFragment, moreFragments := r.fragmentMatches()
 	isError, quoted := r.icmpError()
 	closing := []expr.Any{remember(r.closing, briefTimeout), remember(r.flows, briefTimeout)}
@@ -142,9 +145,9 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 		},
 		// recall returns with the mark of a known UDP flow, and for a new flow with none.
 		r.chain("recall"): {
-			// Most packets are from the middle of a known connection, and need this rule alone.
-			ip.Continues().Load(r.flow...).NotIn(r.inherited).NotIn(r.closing).Map(r.flows, nft.ValueRegister).Then(setMark).
-				LoadValue(nft.Mark).Then(remember(r.flows, tcpTimeout)).Goto(deliver),
+			// Most packets are of a known connection. These two rules spare them the rest.
+			known(ip.Continues()).NotIn(r.closing).Then(remember(r.flows, tcpTimeout)).Goto(deliver),
+			known(ip.Closes()).Then(closing...).Goto(deliver),
 			rule.Then(clearMark...),
 			rule.Opens(expr.CmpOpEq).Do(expr.VerdictReturn),
 			ip.Load(r.flow...).Map(r.inherited, nft.ValueRegister).Then(setMark).Jump(r.chain("record")),
