@@ -158,6 +158,10 @@ func (h *Host) tune() error {
 		"ipv4/conf/all/send_redirects":     "0",
 		"ipv4/conf/default/send_redirects": "0",
 	}
+	// A bridge stands for a switch, but where br_netfilter is loaded it would run the router's IP hooks on each frame.
+	if _, err := os.Stat("/proc/sys/net/bridge"); err == nil {
+		options["bridge/bridge-nf-call-iptables"], options["bridge/bridge-nf-call-ip6tables"] = "0", "0"
+	}
 	return h.Do(func() error {
 		for name, value := range options {
 			if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil {

@@ -24,9 +24,11 @@ import (
 )
 
 // The address and the node port take short turns, so that the machine's other work hinders both alike.
-const turns, turn = 20, 250 * time.Millisecond
+const turns, turn = 200, 100 * time.Millisecond
 
 func BenchmarkAddressBesideNodePort(b *testing.B) {
+	// Addresses move until the agents have all met.
+	awaitSpread(b, lab.Request{To: deploy(b, lab.AppOptions{Name: "spread"}, local, site.Nodes()...).Create().At}, site.Nodes()...)
 	for i, place := range []string{"PodOnTheHolder", "PodElsewhere"} {
 		b.Run(place, func(b *testing.B) {
 			w := deploy(b, lab.AppOptions{Name: fmt.Sprint("speed-", i)}, local)
@@ -44,21 +46,33 @@ func BenchmarkAddressBesideNodePort(b *testing.B) {
 				}
 			})
 			w.Edit(func(s *corev1.Service) { s.Spec.Ports = w.Draft.Spec.Ports })
-			ways := [2]netip.AddrPort{netip.AddrPortFrom(w.At.Addr(), sidePort), netip.AddrPortFrom(node.IPv4, uint16(w.Live().Spec.Ports[1].NodePort))}
-			for _, to := range ways {
-				harness.Eventually(b, "the sidecar answers", func() error { _, err := fetch(b, to, "c"); return err })
+			// From one client, a reused port would meet the other way's TIME_WAIT socket in the pod, and stall.
+			ways := [2]way{
+				{client, netip.AddrPortFrom(w.At.Addr(), sidePort)},
+				{stranger, netip.AddrPortFrom(node.IPv4, uint16(w.Live().Spec.Ports[1].NodePort))},
 			}
-			compare(b, ways, "conn/s", 4, func(to netip.AddrPort) (int64, error) { _, err := fetch(b, to, "c"); return 1, err }, 1)
-			compare(b, ways, "Gbit/s", 1, func(to netip.AddrPort) (int64, error) { return fetch(b, to, "s") }, 8e-9)
+			for _, way := range ways {
+				harness.Eventually(b, "the sidecar answers", func() error { _, err := way.fetch(b, "c"); return err })
+			}
+			compare(b, ways, "conn/s", 4, func(w way) (int64, error) { _, err := w.fetch(b, "c"); return 1, err }, 1)
+			compare(b, ways, "Gbit/s", 1, func(w way) (int64, error) { return w.fetch(b, "s") }, 8e-9)
+			if now := holderOf(w); now != holder {
+				b.Errorf("the address moved from %s to %s", holder.Name, now.Name)
+			}
 		})
 	}
 }
 
+type way struct {
+	from *lab.Host
+	to   netip.AddrPort
+}
+
 // fetch reads until the connection closes, or has given 16 MiB.
-func fetch(b *testing.B, to netip.AddrPort, request string) (total int64, err error) {
+func (w way) fetch(b *testing.B, request string) (total int64, err error) {
 	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Second)
 	defer cancel()
-	conn, err := client.DialContext(ctx, "tcp", to.String())
+	conn, err := w.from.DialContext(ctx, "tcp", w.to.String())
 	if err != nil {
 		return 0, err
 	}
@@ -78,17 +92,17 @@ func fetch(b *testing.B, to netip.AddrPort, request string) (total int64, err er
 
 var buffers = sync.Pool{New: func() any { return new([1 << 18]byte) }}
 
-func compare(b *testing.B, ways [2]netip.AddrPort, unit string, workers int, work func(netip.AddrPort) (int64, error), scale float64) {
+func compare(b *testing.B, ways [2]way, unit string, workers int, work func(way) (int64, error), scale float64) {
 	var rates [2][]float64
 	for range turns {
-		for i, to := range ways {
+		for i, way := range ways {
 			var done atomic.Int64
 			var running sync.WaitGroup
 			start := time.Now()
 			for range workers {
 				running.Go(func() {
 					for time.Since(start) < turn {
-						amount, err := work(to)
+						amount, err := work(way)
 						if done.Add(amount); err != nil {
 							b.Error(err)
 						}
