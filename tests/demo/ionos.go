@@ -127,11 +127,11 @@ func describeIONOS(s *stage, account *ionoslab.Account) {
 // askIONOS shows what the pod on a node sees of one request.
 func askIONOS(ctx context.Context, s *stage, node *lab.Node) error {
 	s.step("Connecting to %s from %s", ionosAddress, s.client.IPv4)
-	var reply lab.Reply
-	if err := harness.Poll(ctx, harness.Patience, func() (err error) {
-		reply, err = s.client.Get(ctx, ionosAddress)
+	if err := ionoslab.AwaitOnly(ctx, s.client, ionosAddress, node.Name); err != nil {
 		return err
-	}); err != nil {
+	}
+	reply, err := s.client.Get(ctx, ionosAddress)
+	if err != nil {
 		return err
 	}
 	s.printf("Pod %s on %s answered. Its peer is the load balancer, %s, and the PROXY header names %s.", reply.Pod, reply.Node, reply.Peer, reply.ProxyClient)

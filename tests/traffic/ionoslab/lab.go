@@ -74,3 +74,15 @@ func (a *Account) Carry(l *lab.Lab) (stop func() error) {
 		return <-done
 	}
 }
+
+// AwaitOnly waits until one node answers every connection to an address. The
+// API cannot tell, because it shows a change before the traffic follows it.
+func AwaitOnly(ctx context.Context, client *lab.Host, to netip.AddrPort, node string) error {
+	options := lab.LoadOptions{Requests: []lab.Request{{To: to, Timeout: time.Second}}, Rate: 50}
+	return harness.Poll(ctx, harness.Patience, func() error {
+		if result := client.StartLoad(ctx, options).StopAfter(ctx, 30); result.Nodes[node] != result.Total {
+			return fmt.Errorf("%s does not answer from %s alone: %s", to, node, result)
+		}
+		return nil
+	})
+}

@@ -22,6 +22,7 @@ import (
 	"github.com/mooring-nlb/mooring/tests/env/harness"
 	"github.com/mooring-nlb/mooring/tests/env/lab"
 	"github.com/mooring-nlb/mooring/tests/sim/ionossim"
+	"github.com/mooring-nlb/mooring/tests/traffic/ionoslab"
 )
 
 // load is enough connections to meet every target several times.
@@ -31,17 +32,9 @@ func (f *fixture) sendLoad(t *testing.T, to netip.AddrPort) *lab.Load {
 	return f.client.StartLoad(t.Context(), lab.LoadOptions{Requests: []lab.Request{{To: to}}, Rate: 50})
 }
 
-// awaitOnly waits until one node answers every connection to an address.
 func (f *fixture) awaitOnly(t *testing.T, to netip.AddrPort, node string) {
 	t.Helper()
-	harness.Eventually(t, fmt.Sprintf("%s answers from %s alone", to, node), func() error {
-		request := lab.Request{To: to, Timeout: time.Second}
-		result := f.client.StartLoad(t.Context(), lab.LoadOptions{Requests: []lab.Request{request}, Rate: 50}).StopAfter(t.Context(), 30)
-		if result.Nodes[node] != result.Total {
-			return errors.New(result.String())
-		}
-		return nil
-	})
+	harness.Check(t, ionoslab.AwaitOnly(t.Context(), f.client, to, node))
 }
 
 func (f *fixture) localFollowsThePod(t *testing.T) {
