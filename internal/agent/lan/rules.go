@@ -108,7 +108,8 @@ func change(operation uint32, set *nftables.Set, timeout time.Duration) expr.Any
 	return e
 }
 
-// remember ends its rule if the set is full.
+// remember ends its rule if the set is full. A key that is there keeps its value, so
+// a rule that may have a new one must [forget] the key first.
 func remember(set *nftables.Set, timeout time.Duration) expr.Any {
 	return change(unix.NFT_DYNSET_OP_UPDATE, set, timeout)
 }
@@ -131,7 +132,7 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 	known := func(start nft.Rule) nft.Rule {
 		return start.Load(r.flow...).NotIn(r.inherited).Map(r.flows, nft.ValueRegister).Then(setMark).LoadValue(nft.Mark)
 	}
-	laterFragment, moreFragments := r.fragmentMatches()
+	laterFragment, firstFragment := r.fragmentMatches()
 	isError, quoted := r.icmpError()
 	closing := []expr.Any{remember(r.closing, briefTimeout), remember(r.flows, briefTimeout)}
 	return map[string][]nft.Rule{
@@ -165,7 +166,7 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 			rule.Goto(deliver),
 		},
 		deliver: {
-			moreFragments.Load(r.fragment...).LoadValue(nft.Mark).Then(remember(r.fragments, fragmentTimeout)),
+			firstFragment.Load(r.fragment...).LoadValue(nft.Mark).Then(forget(r.fragments), remember(r.fragments, fragmentTimeout)),
 			rule.Jump(r.chain("forward")),
 			// There is no hop to this node itself.
 			rule.Then(clearMark...).Do(expr.VerdictAccept),
@@ -173,15 +174,15 @@ func (r *rules) fixedChains() map[string][]nft.Rule {
 	}
 }
 
-// fragmentMatches match a fragment without ports, and one that others follow.
-func (r *rules) fragmentMatches() (later, more nft.Rule) {
+// fragmentMatches match a fragment without ports, and the one that has them.
+func (r *rules) fragmentMatches() (later, first nft.Rule) {
 	ip := rule.Of(r.Family)
 	if r.Family.Family == api.IPv6 {
 		word := nft.FragmentHeader(nftables.TypeInetService, 2)
-		return ip.HasAny(word, 0xff, 0xf8), ip.HasAny(word, 0x00, 0x01)
+		return ip.HasAny(word, 0xff, 0xf8), ip.Masked(word, []byte{0xff, 0xf9}, expr.CmpOpEq, []byte{0x00, 0x01})
 	}
 	word := nft.Payload(nftables.TypeInetService, expr.PayloadBaseNetworkHeader, 6)
-	return ip.HasAny(word, 0x1f, 0xff), ip.HasAny(word, 0x20, 0x00)
+	return ip.HasAny(word, 0x1f, 0xff), ip.Masked(word, []byte{0x3f, 0xff}, expr.CmpOpEq, []byte{0x20, 0x00})
 }
 
 // icmpError matches "unreachable" or "too big", and gives the flow whose answer it quotes.

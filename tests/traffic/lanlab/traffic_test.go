@@ -140,6 +140,22 @@ func TestFragmentsAndPathMTUDiscoveryFindTheirNode(t *testing.T) {
 	}
 }
 
+func TestFragmentsWithAReusedIDFollowTheirOwnDatagram(t *testing.T) {
+	t.Parallel()
+	w := deploy(t, lab.AppOptions{Name: "reused"}, local, site.Nodes()...)
+	w.Draft.Spec.Ports = append(w.Draft.Spec.Ports, udpPort)
+	awaitSpread(t, lab.Request{To: w.Create().At, UDP: true}, site.Nodes()...)
+	// Each socket draws one of IPv4's 65,536 IDs, so about 30 of these come twice.
+	for range 2000 {
+		conn, err := client.DialContext(t.Context(), "udp", w.At.String())
+		harness.Check(t, err)
+		_, writeErr := conn.Write(make([]byte, 4000))
+		deadlineErr := conn.SetDeadline(time.Now().Add(10 * time.Second))
+		_, readErr := conn.Read(make([]byte, 1))
+		harness.Check(t, errors.Join(writeErr, deadlineErr, readErr, conn.Close()))
+	}
+}
+
 func TestServicesFromMetalLBShareTheirAddress(t *testing.T) {
 	t.Parallel()
 	const shared = "10.0.1.70"
