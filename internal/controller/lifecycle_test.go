@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -80,6 +82,31 @@ func TestNothingIsCreatedBeforeTheFinalizerIsWritten(t *testing.T) {
 		mended.Store(true)
 		w.Pass(time.Minute)
 		w.Equal("balancers", w.balancers(), 1)
+	})
+}
+
+// A restore creates a Service and then writes its status, which the cache may not have yet.
+func TestTheFirstPlanKnowsAnAddressThatWasPublishedBeforeTheFinalizer(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var restore, plan sync.Once
+		w.Client.PrependReactor("patch", "services", func(action clienttesting.Action) (handled bool, _ runtime.Object, err error) {
+			restore.Do(func() {
+				var stored runtime.Object
+				if stored, err = w.Client.Tracker().Get(action.GetResource(), action.GetNamespace(), "web"); err == nil {
+					stored.(*v1.Service).Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: "192.0.2.7"}}
+					err = w.Client.Tracker().Update(action.GetResource(), stored, action.GetNamespace())
+				}
+			})
+			return err != nil, nil, err
+		})
+		published := make(chan []netip.Addr, 1)
+		w.cloud.onPlan = func(_ context.Context, req *nlb.Request) error {
+			plan.Do(func() { published <- req.PublishedAddresses })
+			return nil
+		}
+		w.start()
+		w.Create("web")
+		w.Equal("published", <-published, "[192.0.2.7]")
 	})
 }
 

@@ -165,6 +165,8 @@ func (s *syncer) apply(ctx context.Context, w *work) nlb.Result {
 		if err := w.state.status.AddFinalizer(ctx, finalizer, !scope.WasServed(w.service())); err != nil {
 			return nlb.Result{Err: err}
 		}
+		// The reply may have a published address that the cache lacked, as in a restore.
+		w.job = s.newJob(w)
 	}
 	if err := s.cluster.addTargets(ctx, w); err != nil {
 		return nlb.Result{Err: errors.Join(err, w.state.status.Publish(ctx, reportSynced(w, nlb.Result{Err: err})))}
