@@ -120,13 +120,16 @@ func (q *Queue) AddForEndpoints(key cache.ObjectName) {
 	q.place(key, e)
 }
 
-// AddFirst asks for a [Targets] sync, ahead of those that are waiting.
+// AddFirst asks for a [Targets] sync, ahead of those that are waiting. A sync of the Service that
+// is under way would hold it up, so that is preempted.
 func (q *Queue) AddFirst(key cache.ObjectName) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	e := q.entry(key)
 	q.withdraw(e)
-	e.first = true
+	if e.first = true; e.running != nil {
+		e.interrupt()
+	}
 	q.addLocked(key, Targets)
 }
 
