@@ -77,6 +77,7 @@ func (l *Load) send(ctx context.Context, from *Host, request Request) {
 	defer l.mu.Unlock()
 	l.result.Total++
 	if err != nil {
+		err = fmt.Errorf("%w, after %s", err, time.Since(started).Round(time.Millisecond))
 		l.result.Failures = append(l.result.Failures, Failure{request, started, err})
 		return
 	}
